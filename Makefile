@@ -23,7 +23,7 @@ test-all: $(VENV)/.dev $(VENV)/.built
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(wildcard tfkit/_core/*.pyx tfkit/_core/*.pxd tfkit/_core/*.pxi)
+	$(BIN)/cython-lint $(wildcard $(addprefix tfkit/_core/*/*.,pyx pxd pxi))
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
@@ -44,7 +44,7 @@ matrix: $(VENV)/.dev $(VENV)/.built
 	$(BIN)/python scripts/matrix.py $(ARGS)
 
 clean:
-	rm -rf build dist *.egg-info tfkit/_core/*.so tfkit/_core/prebuilt $(VENV)/.built
+	rm -rf build dist *.egg-info tfkit/_core/*/*.so tfkit/_core/prebuilt $(VENV)/.built
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

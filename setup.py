@@ -13,6 +13,7 @@ from setuptools.command.build_ext import build_ext
 
 CORE = Path("tfkit/_core")
 HEADERS = [str(path) for path in CORE.rglob("*") if path.suffix in (".h", ".pxi")]
+FOLDERS = sorted({source.parent for source in CORE.glob("*/*.pyx")})
 EXTRA_FLAGS = shlex.split(os.environ.get("TFKIT_CXXFLAGS", ""))
 
 
@@ -21,18 +22,19 @@ class BuildCore(build_ext):
         self.parallel = self.parallel or os.cpu_count()
         super().run()
         # The bundled ops are defined with tfkit itself, so this runs the package just built.
-        root = Path(self.get_ext_fullpath("tfkit._core.host")).resolve().parents[2]
-        code = f"import sys; sys.path.insert(0, {str(root)!r}); import tfkit._ops.prebuilding as p"
-        subprocess.run([sys.executable, "-B", "-c", f"{code}; p.main()"], check=True)
+        root = Path(self.get_ext_fullpath("tfkit._core.kernels.host")).resolve().parents[3]
+        code = f"import sys; sys.path.insert(0, {str(root)!r})"
+        code += "; from tfkit._ops.bundled import _prebuild; _prebuild.main()"
+        subprocess.run([sys.executable, "-B", "-c", code], check=True)
 
 
 def module(source):
     return Extension(
-        f"tfkit._core.{source.stem}",
+        ".".join(source.with_suffix("").parts),
         [str(source)],
         language="c++",
         depends=HEADERS,
-        include_dirs=[str(CORE), str(CORE / "include"), numpy.get_include()],
+        include_dirs=[*map(str, FOLDERS), str(CORE / "include"), numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=["-std=c++17", "-O2", "-g0", "-fvisibility=hidden", *EXTRA_FLAGS],
         extra_link_args=EXTRA_FLAGS,
@@ -42,9 +44,12 @@ def module(source):
 
 # The stub is a plain library, which TensorFlow loads and Python never imports.
 stub = Extension(
-    "tfkit._core.op_stub", [str(CORE / "op_stub.c")], depends=HEADERS, libraries=["dl"]
+    "tfkit._core.kernels.op_stub",
+    [str(CORE / "kernels/op_stub.c")],
+    depends=HEADERS,
+    libraries=["dl"],
 )
-modules = [module(source) for source in sorted(CORE.glob("*.pyx"))]
+modules = [module(source) for source in sorted(CORE.glob("*/*.pyx"))]
 
 setup(
     ext_modules=[*cythonize(modules, build_dir="build/cython", language_level=3), stub],

@@ -22,7 +22,7 @@ from ai_edge_litert.interpreter import Interpreter
 from harness import Result, race, report
 
 import tfkit
-from tfkit._runtimes.litert import feedable
+from tfkit._runtimes.litert.interpreter import feedable
 
 Case = tuple[str, str, dict[str, Any], dict[str, Any]]  # op, size, inputs, attrs
 rng = np.random.default_rng(0)
@@ -111,7 +111,7 @@ def enumerated(outputs: Any) -> list[tuple[str, Any]]:
 
 
 def measure(*names: str) -> Iterator[Result]:
-    prebuild = "import tfkit._ops.prebuilding as p; p.main()"  # a no-op unless they are stale
+    prebuild = "import tfkit._ops.bundled._prebuild as p; p.main()"  # a no-op unless they are stale
     subprocess.run([sys.executable, "-c", prebuild], check=True)
     for name, size, inputs, attrs in (*image_cases(), *other_cases()):
         if name in (names or [name]):

@@ -14,7 +14,7 @@ import numpy as np
 from harness import Result, duration, report
 
 import tfkit
-from tfkit._runtimes.quiet import import_tensorflow
+from tfkit._runtimes.stderr import import_tensorflow
 
 _IN_A_SHELL = """
 import sys, time

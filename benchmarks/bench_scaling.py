@@ -18,9 +18,9 @@ from harness import Result, race, report
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import tfkit
-from tfkit._formats.columns import Field
-from tfkit._formats.input_files import InputFile
-from tfkit._spec.dtypes import FLOAT32, STRING
+from tfkit._arrays.dtypes import FLOAT32, STRING
+from tfkit._tables.columns import Field
+from tfkit._tables.reader import InputFile
 from tfkit.aggregation import decode_checkpoint, encode_checkpoint
 
 Job = Callable[[], object]

@@ -14,7 +14,7 @@ from ai_edge_litert.interpreter import Interpreter, load_delegate
 from harness import Result, race, report
 
 import tfkit
-from tfkit._models.linking import Export, link_library
+from tfkit._libraries.linker import Export, link_library
 from tfkit._ops.bundled import MODULES
 
 SOURCE = """

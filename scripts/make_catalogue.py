@@ -16,8 +16,8 @@ from tensorflow.core.framework import op_def_pb2
 from tensorflow.python.client import pywrap_tf_session
 from tensorflow.python.framework import kernels
 
+from tfkit._arrays.dtypes import BY_ENUM
 from tfkit._files import replacing
-from tfkit._spec.dtypes import BY_ENUM
 
 DATA = Path(__file__).resolve().parent.parent / "tfkit" / "_spec" / "data"
 

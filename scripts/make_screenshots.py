@@ -10,7 +10,7 @@ from PIL import Image
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "tests"))
 
-from notebook_ui.lab import choose, enter, open_lab  # noqa: E402
+from notebook.lab import choose, enter, open_lab  # noqa: E402
 
 OP = '''%load_ext tfkit
 import numpy as np, tensorflow as tf, tfkit

@@ -19,7 +19,10 @@ ROWS = {
     ),
     "newest": ("3.13", ["tensorflow==2.22.*", "ai-edge-litert==2.4.*"]),
 }
-TESTS = ["ops", "bundled", "native", "models", "shipping", "views", "federated", "inference"]
+TESTS = [
+    *("core", "runtimes", "native", "ops", "formats", "models"),
+    *("saving", "libraries", "aggregation", "inference"),
+]
 
 
 def find_python(version: str) -> str:
@@ -54,7 +57,7 @@ def main() -> int:
         # From another folder, so that the installed package is the one under test.
         statuses[name] = subprocess.run([pythons[-1], *pytest, *chosen], cwd=WORK).returncode
     environment = {**os.environ, "TFKIT_MATRIX_PYTHONS": os.pathsep.join(map(str, pythons))}
-    same_binary = [sys.executable, "-m", "pytest", "-q", ROOT / "tests/shipping/test_matrix.py"]
+    same_binary = [sys.executable, "-m", "pytest", "-q", ROOT / "tests/libraries/test_matrix.py"]
     statuses["same binary"] = subprocess.run(same_binary, env=environment).returncode
     for name, status in statuses.items():
         print(f"{name}: {'FAILED' if status else 'ok'}")

@@ -11,7 +11,7 @@ import nbformat
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
-from notebook_ui.tutorials import TUTORIALS, WIDGET, execute
+from notebook.tutorials import TUTORIALS, WIDGET, execute
 
 
 def refresh(path: Path) -> None:

@@ -25,6 +25,6 @@ export LD_PRELOAD="$($compiler -print-file-name=libasan.so) $($compiler -print-f
 "$python" setup.py -q build_ext --inplace
 "$python" -c 'import os, tfkit; assert tfkit.__file__.startswith(os.getcwd()), tfkit.__file__'
 if (($# == 0)); then
-  set -- tests/ops tests/bundled tests/native tests/views tests/federated
+  set -- tests/ops tests/runtimes tests/native tests/core tests/aggregation
 fi
 "$python" -m pytest -n 2 --dist loadfile -m "not slow and not uninstrumented" "$@"

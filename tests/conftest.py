@@ -28,3 +28,24 @@ def ops_end_with_their_file():
     yield
     registry._user.clear()
     registry._user.update(before)
+
+
+@pytest.fixture(scope="session")
+def saved(tmp_path_factory):
+    """Saves each model of `builders` once, on first use, and gives its path."""
+    import tensorflow as tf
+    from models import builders
+
+    folder = tmp_path_factory.mktemp("models")
+
+    def path_of(name):
+        path = folder / name
+        if not path.exists():
+            if name.endswith(".tflite"):
+                source = str(path_of(name.removesuffix(".tflite")))
+                path.write_bytes(tf.lite.TFLiteConverter.from_saved_model(source).convert())
+            else:
+                getattr(builders, name)(str(path))
+        return path
+
+    return path_of

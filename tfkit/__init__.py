@@ -12,47 +12,47 @@ if TYPE_CHECKING:
     from tfkit import codegen as codegen
     from tfkit import fulltype as fulltype
     from tfkit import keras as keras
-    from tfkit._core.view import TensorView
-    from tfkit._experiments.checking import check
-    from tfkit._experiments.comparing import compare
-    from tfkit._experiments.sweeping import sweep
-    from tfkit._inference.inferring import infer
-    from tfkit._models.library import build_library
-    from tfkit._models.loading import load
-    from tfkit._models.saving import save
-    from tfkit._notebook.exploring import explore
-    from tfkit._ops.defining import implements, op
-    from tfkit._ops.delegating import delegate
-    from tfkit._ops.handle import Op
+    from tfkit._arrays.tensor_spec import TensorSpec
+    from tfkit._checking.check.api import check
+    from tfkit._checking.compare.api import compare
+    from tfkit._core.views.view import TensorView
+    from tfkit._inference.api import infer
+    from tfkit._libraries.api import build_library
+    from tfkit._models.api import load
+    from tfkit._notebook.api import explore
+    from tfkit._ops.api import implements, op
+    from tfkit._ops.delegate.api import delegate
     from tfkit._ops.kernel import Kernel
+    from tfkit._ops.op import Op
     from tfkit._ops.registry import get_op
-    from tfkit._runtimes.tensors import to_tensorflow, view
+    from tfkit._runtimes.tensorflow.tensors import to_tensorflow, view
+    from tfkit._saving.api import save
     from tfkit._spec.op_spec import OpSpec
-    from tfkit._spec.tensor_spec import TensorSpec
+    from tfkit._sweeps.api import sweep
 
 __version__ = "1.0.0"
 
 # Names are imported on first use, so that `import tfkit` and the commands start quickly.
 _HOMES = {
     "Kernel": "_ops.kernel",
-    "Op": "_ops.handle",
+    "Op": "_ops.op",
     "OpSpec": "_spec.op_spec",
-    "TensorSpec": "_spec.tensor_spec",
-    "TensorView": "_core.view",
-    "build_library": "_models.library",
-    "check": "_experiments.checking",
-    "compare": "_experiments.comparing",
-    "delegate": "_ops.delegating",
-    "explore": "_notebook.exploring",
+    "TensorSpec": "_arrays.tensor_spec",
+    "TensorView": "_core.views.view",
+    "build_library": "_libraries.api",
+    "check": "_checking.check.api",
+    "compare": "_checking.compare.api",
+    "delegate": "_ops.delegate.api",
+    "explore": "_notebook.api",
     "get_op": "_ops.registry",
-    "implements": "_ops.defining",
-    "infer": "_inference.inferring",
-    "load": "_models.loading",
-    "op": "_ops.defining",
-    "save": "_models.saving",
-    "sweep": "_experiments.sweeping",
-    "to_tensorflow": "_runtimes.tensors",
-    "view": "_runtimes.tensors",
+    "implements": "_ops.api",
+    "infer": "_inference.api",
+    "load": "_models.api",
+    "op": "_ops.api",
+    "save": "_saving.api",
+    "sweep": "_sweeps.api",
+    "to_tensorflow": "_runtimes.tensorflow.tensors",
+    "view": "_runtimes.tensorflow.tensors",
 }
 _SUBMODULES = ("aggregation", "codegen", "fulltype", "keras")
 
@@ -97,4 +97,4 @@ def __dir__() -> list[str]:
 
 def load_ipython_extension(shell: Any) -> None:
     """The hook behind ``%load_ext tfkit``."""
-    importlib.import_module("tfkit._notebook.magics").register(shell)
+    importlib.import_module("tfkit._notebook.magics.definitions").register(shell)

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from tfkit._display import Card, to_text
-from tfkit._models.carried import Carried
-from tfkit._models.carrying import interface
+from tfkit._models.carried.records import interface
+from tfkit._models.carried.trust import Carried
 
 _FIXTURE = Path(__file__).parents[2] / "tests/data/carried_v1/assets.extra/tfkit_ops.json"
 

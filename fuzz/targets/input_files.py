@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tfkit._formats.columns import Field
-from tfkit._formats.input_files import InputFile
-from tfkit._spec.dtypes import BOOL, FLOAT32, INT32, STRING
+from tfkit._arrays.dtypes import BOOL, FLOAT32, INT32, STRING
+from tfkit._tables.columns import Field
+from tfkit._tables.reader import InputFile
 
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".npy", ".npz")
 LAYOUTS = (

@@ -4,8 +4,8 @@ import contextlib
 import warnings
 
 from tfkit import Error
-from tfkit._notebook.input_controls import literal, parse_shape
-from tfkit._notebook.lines import parse_line
+from tfkit._notebook.magics.line_parser import parse_line
+from tfkit._notebook.panels.input_controls import literal, parse_shape
 
 SEEDS = [
     b"AddV2 [1., 2.] x + 1 pole = 0.5 --on litert --time # note",

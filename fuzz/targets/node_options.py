@@ -4,11 +4,11 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 import tfkit
-from tfkit._core.host import HostFailure, read_lite_attrs
-from tfkit._ops.resolution import CustomNode, choose
-from tfkit._ops.unresolved import explain
+from tfkit._arrays.dtypes import FLOAT32
+from tfkit._core.kernels.host import HostFailure, read_lite_attrs
+from tfkit._ops.delegate.advice import explain
+from tfkit._ops.delegate.choice import CustomNode, choose
 from tfkit._spec.attr_values import check_attr, encode_node
-from tfkit._spec.dtypes import FLOAT32
 
 VALUES = {
     "i: int": 7,

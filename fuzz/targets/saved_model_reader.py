@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from tfkit._display import to_text
-from tfkit._formats.saved_model import SavedModelFile, read_graphs, text_to_binary
-from tfkit._models.describing import model_card, model_data
-from tfkit._models.saved_backend import SavedModelBackend
+from tfkit._formats.saved_model.reader import SavedModelFile, read_graphs, text_to_binary
+from tfkit._models.backends.saved_model import SavedModelBackend
+from tfkit._models.card import model_card, model_data
 
 TF1 = b"""meta_graphs {
 meta_info_def { tags: "serve" tensorflow_version: "1.15" }

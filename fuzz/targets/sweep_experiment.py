@@ -1,6 +1,6 @@
 """An experiment file for `tfkit sweep`."""
 
-from tfkit._experiments.sweep_toml import read_experiment
+from tfkit._sweeps.experiment_file import read_experiment
 
 SEEDS = [
     b'ops = ["Tanh", "AddV2"]\ndtypes = ["half"]\nshapes = [[4], []]\ntimeout = 1.5\nseed = 2',

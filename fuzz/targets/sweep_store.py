@@ -4,8 +4,8 @@ import json
 import tempfile
 from pathlib import Path
 
-from tfkit._experiments.sweep_store import read_log
-from tfkit._experiments.sweep_values import decode
+from tfkit._sweeps.codec import decode
+from tfkit._sweeps.store import read_log
 
 (_LOG,) = (Path(__file__).parents[2] / "tests" / "data" / "sweep_store_v1").glob("*/*.jsonl")
 _DATA = _LOG.with_suffix(".bin").read_bytes()

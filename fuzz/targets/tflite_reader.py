@@ -7,9 +7,9 @@ from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
 from tfkit._display import to_text
-from tfkit._formats.tflite import TfliteFile
-from tfkit._models.describing import model_card
-from tfkit._models.lite_backend import LiteBackend
+from tfkit._formats.tflite.reader import TfliteFile
+from tfkit._models.backends.tflite import LiteBackend
+from tfkit._models.card import model_card
 from tfkit._spec.protos import message_class
 
 

@@ -9,8 +9,8 @@ from checking.planted import VECTOR
 from tensorflow.core.protobuf import saved_model_pb2
 
 import tfkit
+from tfkit._checking.op_support import dtype_table, search_ops
 from tfkit._cli.main import main
-from tfkit._experiments.op_tables import dtype_table, search_ops
 
 WITH, WITHOUT = "LiteRT with its default delegate", "LiteRT without its default delegate"
 # A function, an input, and what stock interpreters and TensorFlow give for its first element.

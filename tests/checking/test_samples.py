@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis.extra import numpy as arrays
 
 import tfkit
-from tfkit._experiments.closeness import Tolerance, difference
-from tfkit._experiments.outcomes import Outcome
-from tfkit._experiments.reports import literal
-from tfkit._experiments.sample_search import Search, find_accepted
-from tfkit._experiments.samples import Space, call_arguments, make_sample
+from tfkit._arrays.closeness import Tolerance, difference
+from tfkit._checking.outcomes import Outcome
+from tfkit._checking.reports import literal
+from tfkit._checking.samples.search import Search, find_accepted
+from tfkit._checking.samples.space import Space, call_arguments, make_sample
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,8 @@ import sys
 import textwrap
 
 import pytest
-from fulltypes.graphs import MALFORMED, add, graph_with_a_list, long_loop
-from fulltypes.recorded import case_id, cases, full_type, message
+from fulltype.graphs import MALFORMED, add, graph_with_a_list, long_loop
+from fulltype.recorded import case_id, cases, full_type, message
 from support import CORPUS, needs_corpus, run
 
 import tfkit

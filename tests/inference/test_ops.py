@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from fulltypes.graphs import add, graph_with_a_list
+from fulltype.graphs import add, graph_with_a_list
 from hypothesis import given
 from hypothesis import strategies as st
 from support import run_python
 
 import tfkit
 from tfkit import fulltype
-from tfkit._inference import sizes
+from tfkit._inference.shapes import sizes
 
 
 def shapes(op, /, *specs, **named):

@@ -5,7 +5,7 @@ import operator
 
 import numpy as np
 import pytest
-from native.cells import define, line_of, switch
+from native.kernels import define, line_of, switch
 from support import run_python
 
 import tfkit

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from native.cells import define
+from native.kernels import define
 from support import run, run_python
 
 import tfkit

@@ -1,7 +1,7 @@
 """A cell that can't be built is refused at its own line."""
 
 import pytest
-from native.cells import define
+from native.kernels import define
 
 import tfkit
 

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from native.cells import define, switch
+from native.kernels import define, switch
 
 import tfkit
 

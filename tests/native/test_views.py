@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from native.cells import define, line_of, switch
+from native.kernels import define, line_of, switch
 
 import tfkit
 

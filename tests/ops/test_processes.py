@@ -167,10 +167,10 @@ except tfkit.Error as error:
 def test_tensorflow_refusing_a_definition_is_an_error_not_an_exit():
     run("""
 import tensorflow as tf
-from tfkit._runtimes import tensorflow_registry
+from tfkit._runtimes.tensorflow import op_registry
 op = define(1)
 try:
-    tensorflow_registry._load_stub("not a name", op._tensorflow)
+    op_registry._load_stub("not a name", op._tensorflow)
 except tfkit.SpecError as error:
     assert "refuses" in str(error)
 else:

@@ -18,16 +18,16 @@ PINNED = Path(__file__).parents[1] / "data" / "public_surface.txt"
 MODULES = ["tfkit", "tfkit.aggregation", "tfkit.codegen", "tfkit.fulltype", "tfkit.keras"]
 # Users get these from calls, and never name them.
 RESULTS = [
-    *("_ops.handle.BoundOp", "_core.bridge.KernelContext", "_core.bridge.ShapeContext"),
-    *("_spec.op_spec.AttrSpec", "_spec.op_spec.ArgSpec", "_spec.dtypes.DType"),
-    *("_models.model.Model", "_models.signature.Signature", "_models.missing.MissingOp"),
+    *("_ops.op.BoundOp", "_core.kernels.bridge.KernelContext", "_core.kernels.bridge.ShapeContext"),
+    *("_spec.op_spec.AttrSpec", "_spec.op_spec.ArgSpec", "_arrays.dtypes.DType"),
+    *("_models.model.Model", "_models.signature.Signature", "_models.missing_ops.MissingOp"),
     *("_inference.result.Inference", "_inference.analysis.Finding"),
     *(
-        "_experiments.reports.Report",
-        "_experiments.reports.Failure",
-        "_experiments.reports.Refusal",
+        "_checking.reports.Report",
+        "_checking.reports.Failure",
+        "_checking.reports.Refusal",
     ),
-    *("_experiments.sweep_results.SweepResults", "_experiments.sweep_results.Trial"),
+    *("_sweeps.results.SweepResults", "_sweeps.results.Trial"),
 ]
 
 

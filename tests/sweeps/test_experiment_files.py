@@ -7,7 +7,7 @@ import pytest
 from support import run_tfkit
 
 import tfkit
-from tfkit._experiments.sweep_toml import read_experiment
+from tfkit._sweeps.experiment_file import read_experiment
 
 BUILTINS = """
 dtypes = ["float32", "float16"]

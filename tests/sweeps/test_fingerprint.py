@@ -6,7 +6,7 @@ import warnings
 import pytest
 from support import run_python
 
-from tfkit._experiments.sweep_plan import Plan
+from tfkit._sweeps.plan import Plan
 
 CELL = '''
 import dataclasses, enum, functools, re
@@ -114,7 +114,7 @@ def test_edits(fingerprint):
 
 def test_it_is_the_same_in_a_script_and_a_notebook_whatever_the_hash_order():
     end = """
-from tfkit._experiments.sweep_plan import Plan
+from tfkit._sweeps.plan import Plan
 def show():
     plan = Plan(trial, {"n": [{"a", "b", "c"}, np.float32, fingerprinted]})
     print(plan.fingerprint, *plan.keys)

@@ -15,8 +15,8 @@ from hypothesis.extra import numpy as arrays
 from support import DATA
 
 import tfkit
-from tfkit._experiments import sweep_values
-from tfkit._experiments.sweep_store import read_log, to_json
+from tfkit._sweeps import codec
+from tfkit._sweeps.store import read_log, to_json
 
 (LOG,) = (DATA / "sweep_store_v1").glob("*/*.jsonl")
 CASES = ["plain", "arrays", "error", "crashed", "timeout"]
@@ -24,8 +24,8 @@ CASES = ["plain", "arrays", "error", "crashed", "timeout"]
 
 def stored(value):
     data = bytearray()
-    text = to_json(sweep_values.encode(value, data))
-    return sweep_values.decode(json.loads(text), bytes(data))
+    text = to_json(codec.encode(value, data))
+    return codec.decode(json.loads(text), bytes(data))
 
 
 def assert_same(actual, expected):

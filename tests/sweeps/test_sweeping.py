@@ -15,7 +15,7 @@ import pytest
 from sweeps.processes import is_alive, wait_until
 
 import tfkit
-from tfkit._experiments.sweep_plan import Plan
+from tfkit._sweeps.plan import Plan
 
 sweep = functools.partial(tfkit.sweep, workers=1, progress=False)
 

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from tfkit._models.library import build_library
+    from tfkit._libraries.api import build_library
     from tfkit._ops.registry import user_ops
 
     apply_imports(arguments)

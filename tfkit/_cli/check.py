@@ -7,9 +7,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+from tfkit._checking.check.api import TIMEOUT, check
 from tfkit._cli.reporting import add_report_options, import_quietly, print_reports
 from tfkit._errors import ArgumentError, FormatError
-from tfkit._experiments.checking import TIMEOUT, check
 from tfkit._ops import registry
 
 

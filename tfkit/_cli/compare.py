@@ -7,16 +7,16 @@ import os
 from pathlib import Path
 from typing import Any
 
+from tfkit._checking.compare.api import TIMEOUT, compare
 from tfkit._cli.check import read_calls
 from tfkit._cli.reporting import add_report_options, import_quietly, print_reports
 from tfkit._errors import ArgumentError
-from tfkit._experiments.comparing import TIMEOUT, compare
-from tfkit._formats.input_files import InputFile
-from tfkit._models.loading import load
-from tfkit._models.running import FileRun
+from tfkit._models.api import load
+from tfkit._models.file_run import FileRun
 from tfkit._models.signature import Signature
 from tfkit._ops.registry import get_op
 from tfkit._runtimes.interface import RUNTIMES
+from tfkit._tables.reader import InputFile
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

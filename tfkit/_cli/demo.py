@@ -14,7 +14,7 @@ import numpy as np
 import tfkit
 from tfkit._display import Card, Cell, Table, Text, to_text
 from tfkit._errors import BuildError
-from tfkit._runtimes.quiet import import_tensorflow
+from tfkit._runtimes.stderr import import_tensorflow
 
 SAMPLES, POLE, TOLERANCE = 16_000, 0.9, 1e-4
 

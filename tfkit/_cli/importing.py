@@ -36,7 +36,7 @@ def add_import_option(parser: argparse.ArgumentParser) -> None:
 def apply_imports(arguments: argparse.Namespace) -> list[ModuleType]:
     """Load the op libraries, then import the modules, and return the modules."""
     for path in arguments.op_libraries:
-        from tfkit._runtimes.op_library import load_op_library
+        from tfkit._runtimes.tensorflow.op_library import load_op_library
 
         load_op_library(path)
     return [import_module_or_file(name) for name in arguments.imports]
@@ -92,7 +92,7 @@ def _means_another_module(name: str, path: Path) -> bool:
 
 
 def _reason(error: Exception) -> str:
-    from tfkit._runtimes.op_library import explain_undefined_symbol
+    from tfkit._runtimes.tensorflow.op_library import explain_undefined_symbol
 
     if explained := explain_undefined_symbol(str(error)):
         return explained

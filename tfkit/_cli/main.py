@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 
 import tfkit
-from tfkit._runtimes.quiet import quiet_later_import
+from tfkit._runtimes.stderr import quiet_later_import
 
 COMMANDS = {
     "show": "show a model's signatures and what it needs",

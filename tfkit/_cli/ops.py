@@ -6,10 +6,10 @@ import argparse
 import json
 import sys
 
+from tfkit._checking.op_support import DtypeTable, OpList, dtype_table, search_ops
 from tfkit._cli.importing import add_import_option
 from tfkit._cli.reporting import import_quietly
 from tfkit._display import to_text
-from tfkit._experiments.op_tables import DtypeTable, OpList, dtype_table, search_ops
 from tfkit._ops import registry
 
 

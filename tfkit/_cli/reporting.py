@@ -9,9 +9,9 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
+from tfkit._checking.reports import Report
 from tfkit._cli.importing import add_import_option, apply_imports
 from tfkit._display import to_text
-from tfkit._experiments.reports import Report
 
 
 def add_report_options(parser: argparse.ArgumentParser, timeout: float) -> None:

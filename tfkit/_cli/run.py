@@ -14,13 +14,13 @@ from tqdm import tqdm
 from tfkit._cli.importing import add_import_option, apply_imports
 from tfkit._display.parts import printable
 from tfkit._errors import ArgumentError
-from tfkit._formats.batches import Batch
-from tfkit._formats.columns import listing
-from tfkit._formats.input_files import InputFile
-from tfkit._formats.result_files import Delimited, Writer, result_file
-from tfkit._models.loading import load
-from tfkit._models.running import FileRun
-from tfkit._runtimes.quiet import quiet_later_import
+from tfkit._models.api import load
+from tfkit._models.file_run import FileRun
+from tfkit._runtimes.stderr import quiet_later_import
+from tfkit._tables.batches import Batch
+from tfkit._tables.columns import listing
+from tfkit._tables.reader import InputFile
+from tfkit._tables.writer import Delimited, Writer, result_file
 
 _BAR = "{percentage:3.0f}%|{bar}| {desc} [{elapsed}<{remaining}]"
 

@@ -7,8 +7,8 @@ import json
 
 from tfkit._cli.importing import add_import_option, apply_imports
 from tfkit._display import to_text
-from tfkit._models.describing import model_card, model_data
-from tfkit._models.loading import choose_graph, open_graphs
+from tfkit._models.api import choose_graph, open_graphs
+from tfkit._models.card import model_card, model_data
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

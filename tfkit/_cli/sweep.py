@@ -16,7 +16,7 @@ from tfkit._display import Card, Cell, Part, Section, Table, Text, to_text
 from tfkit._errors import Error, FormatError
 
 if TYPE_CHECKING:
-    from tfkit._experiments.sweep_results import SweepResults, Trial
+    from tfkit._sweeps.results import SweepResults, Trial
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,9 +54,9 @@ def _printing_to_stderr() -> Iterator[None]:
 
 
 def _sweep(arguments: argparse.Namespace) -> tuple[SweepResults, Path]:
-    from tfkit._experiments.sweep_cells import Measurement
-    from tfkit._experiments.sweep_toml import MAX_BYTES, read_experiment
-    from tfkit._experiments.sweeping import sweep
+    from tfkit._sweeps.api import sweep
+    from tfkit._sweeps.experiment_file import MAX_BYTES, read_experiment
+    from tfkit._sweeps.measurement import Measurement
 
     path: Path = arguments.experiment
 
@@ -88,15 +88,15 @@ def _sweep(arguments: argparse.Namespace) -> tuple[SweepResults, Path]:
 
 
 def _record(trial: Trial) -> dict[str, Any]:
-    from tfkit._experiments.sweep_plan import params_json
-    from tfkit._formats.result_files import plain
+    from tfkit._sweeps.plan import params_json
+    from tfkit._tables.writer import plain
 
     params = json.loads(params_json(trial.params))
     return {**params, "status": trial.status, **plain(trial.value or {}), "error": trial.error}
 
 
 def _card(results: SweepResults, store: Path, different: int) -> Card:
-    from tfkit._experiments.sweep_results import brief, columns
+    from tfkit._sweeps.results import brief, columns
 
     params, _ = columns(results)
     names = sorted(params, key=lambda name: name == "runtime")

@@ -1,1 +1,1 @@
-"""Reading SavedModel, .tflite and input files, without a runtime."""
+"""Model files, read without a runtime."""

@@ -7,8 +7,8 @@ import os
 from pathlib import Path
 
 from tfkit._errors import FormatError
-from tfkit._formats.saved_model import SavedModelFile, read_graphs, stamp_of, text_to_binary
-from tfkit._formats.tflite import IDENTIFIER, TfliteFile
+from tfkit._formats.saved_model.reader import SavedModelFile, read_graphs, stamp_of, text_to_binary
+from tfkit._formats.tflite.reader import IDENTIFIER, TfliteFile
 
 _PROTO_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 _EXPORT = "export it with keras.saving.load_model(path).export(folder)"

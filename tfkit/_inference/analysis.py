@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tfkit._arrays.dtypes import DType
+from tfkit._arrays.tensor_spec import TensorSpec
 from tfkit._display import Card, Drawn, Text
-from tfkit._inference.facts import MismatchError, public_shape
 from tfkit._inference.program import Location, Program
-from tfkit._inference.shape_pass import Shapes
+from tfkit._inference.shapes.shape_pass import Shapes
+from tfkit._inference.shapes.tensor_facts import MismatchError, public_shape
 from tfkit._inference.verdicts import construct, judge
-from tfkit._spec.dtypes import DType
-from tfkit._spec.tensor_spec import TensorSpec
 from tfkit.fulltype._functions import ClashError
 from tfkit.fulltype._nodes import Edge
 from tfkit.fulltype._notation import of_dtype

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 from tfkit import fulltype
 from tfkit._display.places import source_place
 from tfkit._errors import InferenceError
-from tfkit._inference.facts import Fact, Sizes
+from tfkit._inference.shapes.tensor_facts import Fact, Sizes
 from tfkit._spec.protos import message_class
 from tfkit.fulltype._nodes import Edge, Node, split_tensor_name
 from tfkit.fulltype._operations import Operation
@@ -18,7 +18,7 @@ from tfkit.fulltype._types import FullType
 
 if TYPE_CHECKING:
     from tfkit._ops.definition import Definition
-    from tfkit._ops.handle import Op
+    from tfkit._ops.op import Op
 
 # op: an ordinary node. call: a call, If, Case or While, whose outputs are steps of their own.
 # argument, result: a value that enters or leaves a function. join: an output of an If or a Case.

@@ -7,12 +7,12 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from tfkit._arrays.tensor_spec import TensorSpec
 from tfkit._display import Card, Drawn, Part, Section, Table, Text
 from tfkit._errors import ArgumentError, NotFoundError
 from tfkit._inference.analysis import Analysis, Finding, TypedSpec
-from tfkit._inference.explaining import Explainer, Explanation
+from tfkit._inference.explanation import Explainer, Explanation
 from tfkit._inference.program import Program
-from tfkit._spec.tensor_spec import TensorSpec
 from tfkit.fulltype._nodes import Edge
 from tfkit.fulltype._types import brief
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tfkit._arrays.dtypes import BY_ENUM
 from tfkit._inference.program import Program, Scope, Step
-from tfkit._inference.shape_pass import COPIES, MERGES, SWITCHES
-from tfkit._spec.dtypes import BY_ENUM
+from tfkit._inference.shapes.shape_pass import COPIES, MERGES, SWITCHES
 from tfkit.fulltype._functions import ClashError
 from tfkit.fulltype._nodes import Edge
 from tfkit.fulltype._notation import of_dtype

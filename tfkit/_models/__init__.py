@@ -1,1 +1,1 @@
-"""Loading, calling and saving signatures."""
+"""Loading models and calling their signatures."""

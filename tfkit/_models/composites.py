@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from tfkit._arrays.tensor_spec import TensorSpec
 from tfkit._errors import ArgumentError
-from tfkit._formats.signatures import Composite
-from tfkit._spec.tensor_spec import TensorSpec
+from tfkit._formats.signature_info import Composite
 
 
 def is_whole(value: Any) -> bool:

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from tfkit._display import Card, Drawn, Section, Text
 from tfkit._errors import Error, NotFoundError
-from tfkit._formats.signatures import DEFAULT_KEY
-from tfkit._models.backend import Backend
-from tfkit._models.describing import model_card, signature_parts
-from tfkit._models.missing import MissingOp
+from tfkit._formats.signature_info import DEFAULT_KEY
+from tfkit._models.backends.base import Backend
+from tfkit._models.card import model_card, signature_parts
+from tfkit._models.missing_ops import MissingOp
 from tfkit._models.signature import Signature
 
 if TYPE_CHECKING:
-    from tfkit._ops.handle import Op
+    from tfkit._ops.op import Op
 
 
 class _NoSuchSignature(NotFoundError, KeyError):

@@ -6,18 +6,18 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from tfkit._arrays.tensor_spec import TensorSpec
 from tfkit._display import Card, Drawn
 from tfkit._errors import ArgumentError, ModelError
-from tfkit._formats.signatures import SavedFunction, SignatureInfo
-from tfkit._formats.tflite import Operator
-from tfkit._models.backend import Backend
-from tfkit._models.describing import signature_parts
-from tfkit._models.lite_backend import LiteBackend
-from tfkit._models.saved_backend import SavedModelBackend
-from tfkit._spec.tensor_spec import TensorSpec
+from tfkit._formats.signature_info import SavedFunction, SignatureInfo
+from tfkit._formats.tflite.reader import Operator
+from tfkit._models.backends.base import Backend
+from tfkit._models.backends.saved_model import SavedModelBackend
+from tfkit._models.backends.tflite import LiteBackend
+from tfkit._models.card import signature_parts
 
 if TYPE_CHECKING:
-    from tfkit._models.calling import Caller
+    from tfkit._models.arguments import Caller
 
 
 class Signature(Drawn):
@@ -41,7 +41,7 @@ class Signature(Drawn):
 
     @functools.cached_property
     def _caller(self) -> Caller:
-        from tfkit._models.calling import Caller  # NumPy, which reading a model does without
+        from tfkit._models.arguments import Caller  # NumPy, which reading a model does without
 
         return Caller(self._backend, self._info)
 

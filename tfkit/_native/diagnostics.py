@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
+from tfkit._arrays.dtypes import DType
 from tfkit._errors import BuildError
-from tfkit._native.tree import NO_PYTHON, CellError
-from tfkit._spec.dtypes import DType
+from tfkit._native.dialect.tree import NO_PYTHON, CellError
 from tfkit._spec.op_spec import OpSpec
 from tfkit.codegen._glue_signature import invoke_signature
 

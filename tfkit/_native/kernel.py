@@ -16,10 +16,10 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from pathlib import Path
 
+from tfkit._arrays import dtypes
 from tfkit._errors import ArgumentError, BuildError
 from tfkit._files import replacing
-from tfkit._native import cache, compiling, toolchain
-from tfkit._spec import dtypes
+from tfkit._native import cache, compilation, toolchain
 from tfkit._spec.op_spec import OpSpec
 from tfkit.codegen._glue import COVERAGE_SYMBOL, KERNEL_SYMBOL
 
@@ -80,8 +80,8 @@ def _normalized(source: object) -> str:
 @functools.cache
 def _dialect_digest() -> str:
     """Stands for all of tfkit's own that goes into a build."""
-    headers = "_core/include/tfkit/"
-    patterns = (f"{headers}abi.h", f"{headers}cell*", "codegen/_glue*.py", "_native/*.py")
+    headers = [f"_core/include/tfkit/{name}" for name in ("abi.h", "dialect.*", "dialect/*.h")]
+    patterns = (*headers, "codegen/_glue*.py", "_native/**/*.py")
     return cache.digest(p.read_bytes() for each in patterns for p in sorted(_PACKAGE.glob(each)))
 
 
@@ -105,7 +105,7 @@ def _prebuild(spec: OpSpec, source: str, checked: bool, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch, replacing(target) as new:
         library = Path(scratch, "cell.so")
-        compiling.compile_cell(spec, source, library, checked=checked, portable=True)
+        compilation.compile_cell(spec, source, library, checked=checked, portable=True)
         shutil.copy(library, new)
 
 
@@ -120,7 +120,7 @@ def load_kernel(spec: OpSpec, source: str, *, checked: bool = True) -> NativeKer
             _prebuild(spec, text, checked, path)
     elif not path.is_file():
         build = functools.partial(
-            compiling.compile_cell, spec, text, checked=checked, portable=False
+            compilation.compile_cell, spec, text, checked=checked, portable=False
         )
         path = cache.cached_library("kernel", _cache_key(content, portable=False), build)
     return NativeKernel(spec, source, checked, path)
@@ -144,7 +144,7 @@ def compile_object(
 
     def build(target: Path) -> list[str]:
         library = target.with_name("cell.so")
-        headers = compiling.compile_cell(spec, text, library, checked=checked, portable=portable)
+        headers = compilation.compile_cell(spec, text, library, checked=checked, portable=portable)
         _keep_only_kernel(target.with_name("cell.o"), target, symbol)
         return headers
 

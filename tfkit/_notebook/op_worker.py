@@ -12,17 +12,17 @@ import os
 import threading
 from typing import Any
 
+from tfkit._checking.outcomes import Outcome, attempt, failure
+from tfkit._checking.samples.search import Search
+from tfkit._checking.samples.space import Sample, Space, call_arguments
 from tfkit._errors import Error
-from tfkit._experiments import dispatch
-from tfkit._experiments.outcomes import Outcome, attempt, failure
-from tfkit._experiments.sample_search import Search
-from tfkit._experiments.samples import Sample, Space, call_arguments
-from tfkit._experiments.workers import Worker, limited_memory
-from tfkit._inference.inferring import infer
+from tfkit._inference.api import infer
 from tfkit._notebook import runs
 from tfkit._ops import registry
-from tfkit._ops.handle import BoundOp, Op
+from tfkit._ops.op import BoundOp, Op
 from tfkit._spec import catalogue
+from tfkit._workers import jobs
+from tfkit._workers.worker import Worker, limited_memory
 
 _TIMEOUT = 60.0
 _MOST_TRIALS = 400  # someone is waiting, and can type in what the search misses
@@ -60,7 +60,7 @@ def _op(name: str) -> Op:
     return op
 
 
-_worker = Worker(_InWorker, (*dispatch.LITERT, *dispatch.TENSORFLOW), _TIMEOUT)
+_worker = Worker(_InWorker, (*jobs.LITERT, *jobs.TENSORFLOW), _TIMEOUT)
 _lock = threading.Lock()
 
 

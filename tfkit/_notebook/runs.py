@@ -11,15 +11,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tfkit._arrays.casting import Array
+from tfkit._arrays.closeness import Tolerance, difference
+from tfkit._arrays.preview import element_text, preview, spec_text
+from tfkit._arrays.tensor_spec import Shape, TensorSpec
+from tfkit._checking.samples.space import slot_names
 from tfkit._display import Card, Cell, Code, Drawn, Table, Text
 from tfkit._errors import Error
-from tfkit._experiments.closeness import Tolerance, difference
-from tfkit._experiments.samples import slot_names
-from tfkit._notebook.arrays import element_text, preview, spec_text
-from tfkit._ops.handle import BoundOp, Op
-from tfkit._runtimes.quiet import without_chatter
-from tfkit._spec.casting import Array
-from tfkit._spec.tensor_spec import Shape, TensorSpec
+from tfkit._ops.op import BoundOp, Op
+from tfkit._runtimes.stderr import without_chatter
 
 _LONGEST_ERROR = 1500
 _MOST_OUTPUTS = 20

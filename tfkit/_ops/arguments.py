@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from tfkit._arrays import dtypes
+from tfkit._arrays.casting import to_array
+from tfkit._arrays.dtypes import DType
 from tfkit._errors import ArgumentError
-from tfkit._spec import dtypes, nodes
+from tfkit._spec import nodes
 from tfkit._spec.attr_values import check_attr
-from tfkit._spec.casting import to_array
-from tfkit._spec.dtypes import DType
 from tfkit._spec.op_spec import ArgSpec, AttrSpec, OpSpec
 
 _PYTHON_DTYPES = {

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
-from tfkit._core.bridge import KernelContext, PythonKernel, ShapeContext
+from tfkit._core.kernels.bridge import KernelContext, PythonKernel, ShapeContext
 from tfkit._errors import SpecError
 from tfkit._spec.nodes import python_name
 from tfkit._spec.op_spec import OpSpec

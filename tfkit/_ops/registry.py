@@ -9,7 +9,7 @@ import sys
 from tfkit._errors import NotFoundError
 from tfkit._ops.bundled import MODULES
 from tfkit._ops.definition import Definition, loading_bundled
-from tfkit._ops.handle import Op, by_tensorflow_name, definition_lock, not_converted, notice
+from tfkit._ops.op import Op, by_tensorflow_name, definition_lock, not_converted, notice
 from tfkit._spec import catalogue
 from tfkit._spec.op_spec import OpSpec
 from tfkit.fulltype._known_ops import announce
@@ -75,7 +75,7 @@ def tensorflow_spec(name: str) -> OpSpec | None:
     listed = catalogue.find(name)
     if "tensorflow" not in sys.modules or name in by_tensorflow_name:
         return listed
-    from tfkit._runtimes.tensorflow_registry import registered_spec
+    from tfkit._runtimes.tensorflow.op_registry import registered_spec
 
     live = registered_spec(name)
     same = live and listed and live._with_doc("") == listed._with_doc("")
@@ -107,7 +107,7 @@ def define(definition: Definition, spec: OpSpec) -> Op:
             announce(name, spec, definition.types)
     # With the op in its registry, TensorFlow can load a model that uses it before any call.
     if "tensorflow" in sys.modules and is_visible and not definition.implements:
-        from tfkit._runtimes.tensorflow_registry import register
+        from tfkit._runtimes.tensorflow.op_registry import register
 
         register(op._tensorflow)
     if previous and old:

@@ -1,1 +1,1 @@
-"""One adapter each for NumPy, TensorFlow and LiteRT. All private TensorFlow names are here."""
+"""An adapter for each runtime."""

@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
-from tfkit._core.host import Slot
-from tfkit._runtimes.quiet import import_tensorflow
-from tfkit._spec.casting import Array
+from tfkit._arrays.casting import Array
+from tfkit._core.kernels.host import Slot
+from tfkit._runtimes.stderr import import_tensorflow
 from tfkit._spec.op_spec import OpSpec
 
-_ADAPTERS = {"numpy": "numpy_ops", "tensorflow": "tensorflow_ops", "litert": "litert_ops"}
+_ADAPTERS = {"numpy": "direct", "tensorflow": "tensorflow.adapter", "litert": "litert.adapter"}
 RUNTIMES = tuple(_ADAPTERS)
 
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]  # flat inputs to flat outputs

@@ -1,1 +1,1 @@
-"""Dtypes, shapes, shape rules, op specs and the catalogue of TensorFlow's ops."""
+"""Op specs, shape rules and the catalogue of TensorFlow's ops."""

@@ -6,10 +6,10 @@ import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tfkit._arrays.dtypes import DType
 from tfkit._errors import FormatError, SpecError
 from tfkit._spec.attr_values import decode_attr
-from tfkit._spec.dtypes import DType
-from tfkit._spec.literals import format_default, format_string
+from tfkit._spec.text.defaults import format_default, format_string
 
 
 class TypeTemplate(NamedTuple):

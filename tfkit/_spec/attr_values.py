@@ -13,11 +13,11 @@ import reprlib
 from collections.abc import Callable, Iterable, Mapping, Set
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tfkit._arrays.dtypes import BY_ENUM, REF_OFFSET, DType, as_dtype
 from tfkit._errors import ArgumentError, FormatError
-from tfkit._spec.dtypes import BY_ENUM, REF_OFFSET, DType, as_dtype
-from tfkit._spec.literals import FIELDS, format_string, to_float32
 from tfkit._spec.protos import message_class
-from tfkit._spec.scanner import brief
+from tfkit._spec.text.defaults import FIELDS, format_string, to_float32
+from tfkit._spec.text.scanner import brief
 
 if TYPE_CHECKING:
     from tfkit._spec.arguments import AttrSpec

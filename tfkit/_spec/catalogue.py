@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 if TYPE_CHECKING:
-    from tfkit._spec.dtypes import DType
+    from tfkit._arrays.dtypes import DType
     from tfkit._spec.op_spec import OpSpec
 
 # cpu: has a CPU kernel. rewritten: a graph pass replaces it by ops that do. xla: runs on a CPU only
@@ -83,7 +83,7 @@ def has_kernel(name: str, attrs: Mapping[str, Any] | None = None) -> bool:
 
 def kernel_dtypes(name: str) -> dict[str, tuple[DType, ...]]:
     """For each type attr, the dtypes that the spec allows and that some CPU kernel takes."""
-    from tfkit._spec.dtypes import ALL
+    from tfkit._arrays.dtypes import ALL
 
     spec = find(name)
     return {

@@ -7,7 +7,7 @@ import keyword
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tfkit._spec.dtypes import DType
+from tfkit._arrays.dtypes import DType
 from tfkit._spec.op_spec import ArgSpec, OpSpec
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from tfkit._arrays.dtypes import BY_ENUM, DType
 from tfkit._errors import SpecError
 from tfkit._spec.arguments import ArgSpec, AttrSpec, TypeTemplate
-from tfkit._spec.dtypes import BY_ENUM, DType
-from tfkit._spec.scanner import brief
+from tfkit._spec.text.scanner import brief
 
 _ARG_FIELDS = ("name", "type_attr", "number_attr", "type_list_attr", "is_ref", "description")
 

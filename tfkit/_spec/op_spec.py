@@ -7,16 +7,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from tfkit._arrays.dtypes import RESOURCE
 from tfkit._display import Drawn
 from tfkit._display.parts import Card, Code, Part, Section, Table
 from tfkit._errors import ArgumentError, SpecError
 from tfkit._spec import op_def as op_defs
 from tfkit._spec.arguments import ArgSpec, AttrSpec, TypeTemplate
-from tfkit._spec.doc_text import parse_doc
-from tfkit._spec.dtypes import RESOURCE
 from tfkit._spec.protos import message_class
-from tfkit._spec.spec_parser import parse_arg, parse_attr
-from tfkit._spec.spec_validator import validate
+from tfkit._spec.text.doc import parse_doc
+from tfkit._spec.text.parser import parse_arg, parse_attr
+from tfkit._spec.text.validator import validate
 
 __all__ = ["ArgSpec", "AttrSpec", "OpSpec", "TypeTemplate"]
 

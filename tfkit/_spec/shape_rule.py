@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
+from tfkit._arrays.tensor_spec import MAX_RANK
 from tfkit._errors import SpecError
-from tfkit._spec.tensor_spec import MAX_RANK
 
 if TYPE_CHECKING:
     from tfkit._spec.op_spec import ArgSpec, OpSpec

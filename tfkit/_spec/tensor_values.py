@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tfkit._arrays.dtypes import STRING, DType, as_dtype
+from tfkit._arrays.tensor_spec import MAX_RANK
 from tfkit._errors import FormatError
-from tfkit._spec.dtypes import STRING, DType, as_dtype
-from tfkit._spec.tensor_spec import MAX_RANK
 
 MAX_BYTES = 2**31 - 1  # protobuf's limit; a few bytes can declare a tensor of any size
 

@@ -9,13 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from tfkit._core.aggregate import Reader
-from tfkit._core.view import TensorView
+from tfkit._arrays.casting import to_array
+from tfkit._arrays.dtypes import DType
+from tfkit._core.aggregation.aggregate import Reader
+from tfkit._core.views.view import TensorView
 from tfkit._display import Card, Cell, Drawn, Fields, Text
 from tfkit._errors import ArgumentError, Error, FormatError
-from tfkit._runtimes.tensors import is_plain
-from tfkit._spec.casting import to_array
-from tfkit._spec.dtypes import DType
+from tfkit._runtimes.tensorflow.tensors import is_plain
 from tfkit.aggregation._convert import aggregation_view
 from tfkit.aggregation._wire import Pieces, scalar_field
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tfkit._core.view import TensorView, view_copy
+from tfkit._arrays import dtypes
+from tfkit._arrays.dtypes import FLOAT32, FLOAT64, INT32, INT64, STRING, DType
+from tfkit._arrays.tensor_spec import MAX_RANK, TensorSpec, as_tensor_spec, format_shape
+from tfkit._core.views.view import TensorView, view_copy
 from tfkit._errors import ArgumentError
-from tfkit._runtimes.tensors import is_tensorflow, view_or_copy
-from tfkit._spec import dtypes
-from tfkit._spec.dtypes import FLOAT32, FLOAT64, INT32, INT64, STRING, DType
-from tfkit._spec.tensor_spec import MAX_RANK, TensorSpec, as_tensor_spec, format_shape
+from tfkit._runtimes.tensorflow.tensors import is_tensorflow, view_or_copy
 
 UINT64 = dtypes.BY_NAME["uint64"]
 DTYPES = frozenset([FLOAT32, FLOAT64, INT32, INT64, STRING, UINT64])

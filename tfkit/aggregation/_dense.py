@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tfkit._core.view import TensorView, view_array, view_copy
+from tfkit._arrays.dtypes import FLOAT64, INT32, STRING
+from tfkit._arrays.tensor_spec import format_shape
+from tfkit._core.views.view import TensorView, view_array, view_copy
 from tfkit._errors import ArgumentError
-from tfkit._spec.dtypes import FLOAT64, INT32, STRING
-from tfkit._spec.tensor_spec import format_shape
 from tfkit.aggregation._aggregator import Aggregator, State, client_tensor
 from tfkit.aggregation._convert import aggregation_dtype, aggregation_spec, known_sizes
 from tfkit.aggregation._wire import Pieces, scalar_field

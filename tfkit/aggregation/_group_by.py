@@ -8,12 +8,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tfkit._core.aggregate import Reader, add_by_group, read_varints, varint
-from tfkit._core.view import TensorView, view_array
+from tfkit._arrays.dtypes import FLOAT32, FLOAT64, INT32, INT64, STRING, DType
+from tfkit._arrays.tensor_spec import format_shape
+from tfkit._core.aggregation.aggregate import Reader, add_by_group, read_varints, varint
+from tfkit._core.views.view import TensorView, view_array
 from tfkit._display import Cell
 from tfkit._errors import ArgumentError
-from tfkit._spec.dtypes import FLOAT32, FLOAT64, INT32, INT64, STRING, DType
-from tfkit._spec.tensor_spec import format_shape
 from tfkit.aggregation._aggregator import Aggregator, State, client_tensor
 from tfkit.aggregation._convert import aggregation_dtype
 from tfkit.aggregation._group_index import GroupIndex

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import NDArray
 
-from tfkit._core.aggregate import StringTable, WordTable
-from tfkit._core.view import TensorView, view_array
-from tfkit._spec.dtypes import INT32, STRING, DType
+from tfkit._arrays.dtypes import INT32, STRING, DType
+from tfkit._core.aggregation.aggregate import StringTable, WordTable
+from tfkit._core.views.view import TensorView, view_array
 
 
 class GroupIndex:

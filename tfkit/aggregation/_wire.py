@@ -8,11 +8,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tfkit._core.aggregate import Reader, join_strings, read_varints, split_strings, varint
-from tfkit._core.view import TensorView, view_array
+from tfkit._arrays.dtypes import FLOAT32, FLOAT64, INT32, INT64, STRING, DType
+from tfkit._arrays.tensor_spec import MAX_RANK, format_shape
+from tfkit._core.aggregation.aggregate import (
+    Reader,
+    join_strings,
+    read_varints,
+    split_strings,
+    varint,
+)
+from tfkit._core.views.view import TensorView, view_array
 from tfkit._errors import ArgumentError, FormatError
-from tfkit._spec.dtypes import FLOAT32, FLOAT64, INT32, INT64, STRING, DType
-from tfkit._spec.tensor_spec import MAX_RANK, format_shape
 from tfkit.aggregation._convert import aggregation_dtype, aggregation_view, convert_tensor
 
 Pieces: TypeAlias = Sequence[bytes | memoryview]  # joined once, so that content is copied once

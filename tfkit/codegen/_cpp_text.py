@@ -9,9 +9,9 @@ from typing import Any
 
 from tfkit._display.parts import printable
 from tfkit._errors import SpecError
-from tfkit._spec.literals import enum_name, format_float32
 from tfkit._spec.op_spec import AttrSpec
 from tfkit._spec.protos import message_class
+from tfkit._spec.text.defaults import enum_name, format_float32
 
 HANDLE = "tensorflow::AbstractTensorHandle"
 

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tfkit._spec import dtypes
-from tfkit._spec.dtypes import DType
+from tfkit._arrays import dtypes
+from tfkit._arrays.dtypes import DType
 from tfkit._spec.op_spec import OpSpec
 from tfkit.codegen._cpp_text import quoted
 from tfkit.codegen._glue_signature import CELL_TYPES, Binding, type_attrs
@@ -137,10 +137,10 @@ def glue(
         _flag("CHECKED", checked),
         _flag("RESIZES", any(instance.resizes for instance in instances)),
         _flag("STRINGS", "tk::String" in code or "tk::concat" in code),
-        '#include "tfkit/cell.h"',
+        '#include "tfkit/dialect.h"',
         *(f"#include {name}" for name, use in _IMPLIED_HEADERS.items() if use.search(code)),
         *dict.fromkeys(text for instance in instances for text in instance.includes),
-        '#include "tfkit/cell_cython.h"',
+        '#include "tfkit/dialect/cython.h"',
         '#line 1 "glue"',
         _dtype_table(),
         "namespace {",

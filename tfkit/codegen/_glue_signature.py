@@ -7,9 +7,9 @@ import keyword
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from tfkit._arrays import dtypes
+from tfkit._arrays.dtypes import DType
 from tfkit._errors import BuildError
-from tfkit._spec import dtypes
-from tfkit._spec.dtypes import DType
 from tfkit._spec.op_spec import ArgSpec, AttrSpec, OpSpec
 from tfkit.codegen._op_view import OpView
 

@@ -6,8 +6,9 @@ import keyword
 import re
 from typing import Literal
 
+from tfkit._arrays import dtypes
 from tfkit._errors import ArgumentError
-from tfkit._spec import catalogue, dtypes
+from tfkit._spec import catalogue
 from tfkit._spec.op_spec import ArgSpec, OpSpec
 from tfkit.codegen._glue_signature import CELL_TYPES, cell_name, invoke_signature
 from tfkit.codegen._op_view import OpView

@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
+from tfkit._arrays.dtypes import BY_NAME, DType
 from tfkit._errors import InferenceError
-from tfkit._spec.dtypes import BY_NAME, DType
 from tfkit.fulltype._types import IDS, MAX_DEPTH, UNSET, FullType, is_message, not_an_id
 
 MAX_LENGTH = 2_000_000

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
+from tfkit._arrays import dtypes
 from tfkit._errors import InferenceError
-from tfkit._spec import dtypes
 from tfkit._spec.protos import message_class
 from tfkit.fulltype._notation import as_full_type, of_dtype
 from tfkit.fulltype._types import ANY, IDS, UNSET, FullType, brief, is_message, product

@@ -1,0 +1,1 @@
+"""Dtypes, tensor specs, casting and closeness."""

@@ -1,0 +1,1 @@
+"""Checking ops and comparing runtimes."""

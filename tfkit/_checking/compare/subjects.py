@@ -1,0 +1,234 @@
+"""The two things that `compare` holds against each other: ops in a runtime, or signatures."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfkit._arrays import dtypes
+from tfkit._arrays.casting import Array, to_array
+from tfkit._arrays.tensor_spec import TensorSpec
+from tfkit._checking.check.probes import OpTrials
+from tfkit._checking.outcomes import PASSED, Outcome, attempt, failure
+from tfkit._checking.samples.examples import as_calls, op_examples, op_source, space_for
+from tfkit._checking.samples.space import GIVEN, Sample, Space, call_arguments, slot_names
+from tfkit._errors import ArgumentError, Error, ModelError
+from tfkit._formats.signature_info import Port
+from tfkit._formats.tflite.reader import TfliteFile
+from tfkit._models.api import load
+from tfkit._models.backends.tflite import LiteBackend
+from tfkit._models.signature import Signature
+from tfkit._ops.op import BoundOp
+from tfkit._workers import jobs, worker
+
+_RUNTIMES = {"numpy": "NumPy", "tensorflow": "TensorFlow", "litert": "LiteRT"}
+WITH_DELEGATE, WITHOUT_DELEGATE = "with its default delegate", "without its default delegate"
+
+
+class OpSide:
+    def __init__(self, bound: BoundOp) -> None:
+        self.op, self._runtime, self._kernel = bound.op, bound.runtime, bound.kernel
+        self.is_converted = self._runtime == "litert" and self.op._definition is None
+        self.paths = (WITH_DELEGATE, WITHOUT_DELEGATE) if self.is_converted else ("",)
+        self.input_names = [arg.name for arg in self.op.spec.inputs]
+        kernel = f", kernel={self._kernel!r}" if self._kernel else ""
+        self.source = f"{op_source(self.op)}.on({self._runtime!r}{kernel})"
+        self.place = _RUNTIMES[self._runtime] + (f" ({self._kernel} kernel)" if kernel else "")
+        self.name = self.op.name
+        needs_tensorflow = self.is_converted or self._runtime == "tensorflow"
+        self.modules = jobs.TENSORFLOW * needs_tensorflow
+        self.modules += jobs.LITERT * (self._runtime == "litert")
+
+    def examples(self, given: Any) -> list[Sample]:
+        return op_examples(self.op, given, "inputs")
+
+    def space(self) -> Space | None:
+        return space_for(self.op, (), "inputs")
+
+    def arguments(self, sample: Sample) -> dict[str, Any]:
+        return call_arguments(self.op, sample)
+
+    def adopt(self, inputs: Sequence[Any], attrs: Mapping[str, Any], label: str) -> Sample:
+        """The other side's call as one of this side's. `inputs` are in this side's order."""
+        caller = self.op._caller
+        own = {attr.name for attr in caller.free_attrs}
+        shared = {
+            key: attrs[name] for key, name in caller._names.items() if name in attrs.keys() & own
+        }
+        arrays, bound = caller.bind(inputs, shared)
+        return Sample(tuple(arrays), bound, label)
+
+    def slots(self, sample: Sample) -> tuple[list[str], list[str]]:
+        spec = self.op.spec
+        return slot_names(spec.inputs, sample.attrs), slot_names(spec.outputs, sample.attrs)
+
+    @functools.cached_property
+    def _trials(self) -> OpTrials:
+        return OpTrials(self.op, self._kernel)
+
+    def load(self) -> Outcome:
+        return PASSED
+
+    def run(self, path: str, sample: Sample) -> Outcome:
+        if path == "tensorflow":
+            return self._trials.run(path, sample)
+        return self._trials.run("plain " * (path == WITHOUT_DELEGATE) + self._runtime, sample)
+
+    def kernels(self, sample: Sample) -> Outcome:
+        return self._trials.litert_kernels(sample)
+
+
+class SignatureSide:
+    """With `as_floats`, quantized inputs and outputs are given and taken as float32."""
+
+    is_converted = False
+
+    def __init__(self, signature: Signature, as_floats: bool = False) -> None:
+        self._signature, self._as_floats = signature, as_floats
+        backend = signature._backend
+        self._is_lite = isinstance(backend, LiteBackend)
+        self.paths = (WITH_DELEGATE, WITHOUT_DELEGATE) if self._is_lite else ("",)
+        self.place = "LiteRT" if self._is_lite else "TensorFlow"
+        self.name = backend.path.name
+        self.modules = jobs.LITERT if self._is_lite else jobs.TENSORFLOW
+        self.input_names = [port.spec.name for port in signature._info.inputs if not port.optional]
+        self.all_input_names = set(signature.inputs)
+        options = f", {list(backend.tags)!r}" * (backend.tags not in ((), ("serve",)))
+        options += ", trust_code=True" * backend.trust_code
+        self.source = f"tfkit.load({str(backend.path)!r}{options}).signatures[{signature.key!r}]"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        backend: Any = self._signature._backend
+        if self._is_lite:
+            how = bytes(backend.file.content), backend.tensorflow_fallback
+        else:
+            how = backend.file.stamp, backend.tags
+        where = backend.path.absolute(), backend.trust_code, self._signature.key
+        return _reopen, (*where, self._is_lite, *how, self._as_floats, self.input_names)
+
+    @property
+    def is_quantized(self) -> bool:
+        info = self._signature._info
+        return any(map(_is_quantized, (*info.inputs, *info.outputs)))
+
+    def as_floats(self) -> SignatureSide:
+        return SignatureSide(self._signature, True)
+
+    def _specs(self) -> list[TensorSpec]:
+        ports = {port.spec.name: port for port in self._signature._info.inputs}
+        return [
+            TensorSpec(name, dtypes.FLOAT32, ports[name].spec.shape)
+            if self._as_floats and _is_quantized(ports[name])
+            else ports[name].spec
+            for name in self.input_names
+        ]
+
+    def examples(self, given: Any) -> list[Sample]:
+        caller, calls = self._signature._caller, []
+        for args, kwargs in as_calls(given, len(self.input_names)):
+            if len(args) > len(self.input_names):
+                raise ArgumentError(f"inputs= has too many values; {caller._takes()}")
+            named = caller._resolve({**dict(zip(self.input_names, args, strict=False)), **kwargs})
+            caller._complete(dict(named))
+            calls.append(named)
+        if any(call.keys() != calls[0].keys() for call in calls):
+            raise ArgumentError("each call in inputs= must give the same inputs")
+        self.input_names = [name for name in self._signature.inputs if calls and name in calls[0]]
+        return [self.adopt([*map(call.get, self.input_names)], {}, GIVEN) for call in calls]
+
+    def space(self) -> Space | None:
+        space = Space.of_tensors(self._specs())
+        if obstacle := space.obstacle():
+            raise ArgumentError(f"cannot generate inputs for {self.name}: {obstacle}")
+        return space
+
+    def arguments(self, sample: Sample) -> dict[str, Any]:
+        return dict(zip(self.input_names, sample.inputs, strict=True))
+
+    def adopt(self, inputs: Sequence[Any], attrs: Mapping[str, Any], label: str) -> Sample:
+        pairs = zip(inputs, self._specs(), strict=True)
+        return Sample(tuple(to_array(x, s.dtype, f"input {s.name!r}") for x, s in pairs), {}, label)
+
+    def slots(self, sample: Sample) -> tuple[list[str], list[str]]:
+        return self.input_names, list(self._signature.outputs)
+
+    @functools.cached_property
+    def _plain(self) -> Signature:
+        return self._signature._without_default_delegate()
+
+    def load(self) -> Outcome:
+        try:
+            with worker.patience():
+                self._signature.make_call_op()
+        except Error as error:
+            return failure("loads", str(error))
+        return PASSED
+
+    def run(self, path: str, sample: Sample) -> Outcome:
+        signature = self._plain if path == WITHOUT_DELEGATE else self._signature
+        info, named = signature._info, self.arguments(sample)
+        scaled = [
+            [p for p in side if self._as_floats and _is_quantized(p)]
+            for side in (info.inputs, info.outputs)
+        ]
+
+        def call() -> list[Array]:
+            named.update(
+                {port.spec.name: _quantize(named[port.spec.name], port) for port in scaled[0]}
+            )
+            with worker.patience():
+                signature.make_call_op()
+            outputs = dict(signature(named))
+            for port in scaled[1]:
+                scale, zero = port.quantization or (1, 0)
+                outputs[port.spec.name] = np.float32(scale) * (
+                    outputs[port.spec.name] - np.float32(zero)
+                )
+            return [np.asarray(outputs[name]) for name in signature.outputs]
+
+        outcome = attempt(sample, call)
+        # A graph's errors don't tell a deliberate refusal from any other.
+        return Outcome("refused", outcome.message.partition(": ")[2]) if outcome.failed else outcome
+
+
+Side = OpSide | SignatureSide
+
+
+class Sides:
+    """What the worker holds."""
+
+    def __init__(self, *sides: Side) -> None:
+        self._sides = sides
+
+    def ask(self, index: int, method: str, *arguments: Any) -> Outcome:
+        outcome: Outcome = getattr(self._sides[index], method)(*arguments)
+        return outcome
+
+
+def _is_quantized(port: Port) -> bool:
+    return port.quantization is not None and port.spec.dtype._kind in "iu"
+
+
+def _quantize(array: Array, port: Port) -> Array:
+    (scale, zero), limits = port.quantization or (1, 0), np.iinfo(port.spec.dtype.numpy)
+    steps = np.nan_to_num(np.round(array.astype(float) / scale)) + zero
+    return np.asarray(np.clip(steps, limits.min, limits.max)).astype(port.spec.dtype.numpy)
+
+
+def _reopen(
+    path: Path, trust: bool, key: str, is_lite: bool, data: Any, option: Any, *state: Any
+) -> SignatureSide:
+    backend: Any
+    if is_lite:
+        backend = LiteBackend(path, TfliteFile(data), trust_code=trust, tensorflow_fallback=option)
+    else:
+        backend = load(path, option, trust)._backend
+        if backend.file.stamp != data:
+            raise ModelError(f"{path} has changed since it was loaded")
+    side = SignatureSide(Signature(backend, backend.signatures[key]), state[0])
+    side.input_names = state[1]
+    return side

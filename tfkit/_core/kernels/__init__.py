@@ -1,0 +1,1 @@
+"""The hosts as Python sees them, and the bridge to Python kernels."""

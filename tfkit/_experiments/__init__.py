@@ -1,1 +1,0 @@
-"""Checking ops, comparing runtimes and running sweeps."""

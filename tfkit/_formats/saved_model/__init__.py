@@ -1,0 +1,1 @@
+"""Reading a SavedModel without TensorFlow."""

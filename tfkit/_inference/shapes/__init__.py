@@ -1,0 +1,1 @@
+"""The pass that gives each tensor its dtype and shape."""

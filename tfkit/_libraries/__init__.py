@@ -1,0 +1,1 @@
+"""Libraries of kernels that need neither Python nor tfkit."""

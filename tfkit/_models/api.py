@@ -1,0 +1,74 @@
+"""`tfkit.load`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from tfkit._errors import ArgumentError, NotFoundError
+from tfkit._formats.model_files import read_model_file
+from tfkit._formats.tflite.reader import TfliteFile
+from tfkit._models.backends.base import Backend
+from tfkit._models.backends.saved_model import SavedModelBackend
+from tfkit._models.backends.tflite import LiteBackend
+from tfkit._models.model import Model
+
+
+def load(
+    path: str | os.PathLike[str],
+    tags: str | Iterable[str] | None = None,
+    trust_code: bool = False,
+    *,
+    tensorflow_fallback: bool = True,
+) -> Model:
+    """Read a model's signatures. No runtime is imported, and nothing runs, until the first call.
+
+    Parameters
+    ----------
+    path
+        A SavedModel folder, a folder of numbered versions (the highest is used), or a .tflite file.
+    tags
+        The graph of a SavedModel: ``"serve,gpu"``, ``["serve", "gpu"]``, or ``[]`` for the one
+        without tags. The default is the only graph, or else the one tagged ``serve``.
+    trust_code
+        Whether kernel source that the model carries may run.
+    tensorflow_fallback
+        Whether a .tflite model may use TensorFlow's kernels for the ops that LiteRT lacks.
+    """
+    backends = open_graphs(path, trust_code=trust_code, tensorflow_fallback=tensorflow_fallback)
+    return Model(choose_graph(backends, tags))
+
+
+def open_graphs(
+    path: str | os.PathLike[str],
+    *,
+    trust_code: bool = False,
+    tensorflow_fallback: bool = True,
+    mapped: bool = False,
+) -> list[Backend]:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"tfkit.load takes a path, not a {type(path).__name__}")
+    if not isinstance(trust_code, bool):
+        raise ArgumentError(f"trust_code must be True or False, not {trust_code!r}")
+    home, file = read_model_file(Path(os.path.expanduser(path)), mapped=mapped)
+    if isinstance(file, TfliteFile):
+        return [
+            LiteBackend(home, file, trust_code=trust_code, tensorflow_fallback=tensorflow_fallback)
+        ]
+    return [SavedModelBackend(home, file, graph, trust_code=trust_code) for graph in file.graphs]
+
+
+def choose_graph(backends: list[Backend], tags: str | Iterable[str] | None) -> Backend:
+    if len(backends) == 1 and (tags is None or isinstance(backends[0], LiteBackend)):
+        return backends[0]
+    if isinstance(tags, str):
+        tags = [tag.strip() for tag in tags.split(",") if tag.strip()]
+    wanted = {"serve"} if tags is None else set(tags)
+    for backend in backends:
+        if set(backend.tags) == wanted:
+            return backend
+    choices = " or ".join(str(list(backend.tags)) for backend in backends)
+    raise NotFoundError(
+        f"{backends[0].path} has no graph with the tags {sorted(wanted)}; choose the tags {choices}"
+    )

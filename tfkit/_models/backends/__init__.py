@@ -1,0 +1,1 @@
+"""Running each format of model."""

@@ -1,0 +1,1 @@
+"""Translating a native kernel's Cython into C++ that needs no Python."""

@@ -1,0 +1,128 @@
+"""Reads parts of a tensor in place, and its statistics."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tfkit._arrays import dtypes
+from tfkit._arrays.casting import Array
+from tfkit._arrays.preview import element_text
+from tfkit._display import Cell, Table, Text
+from tfkit._errors import ArgumentError
+from tfkit._notebook.drawing.plots import WHOLE_UP_TO, Reader, special
+from tfkit._runtimes.tensorflow.tensors import view_or_copy
+
+_SAMPLE = 250_000
+_STRINGS_WHOLE_UP_TO = 50_000  # also the size of a sample of strings
+_CHUNK = 1 << 18
+
+
+class TensorData:
+    def __init__(self, source: Any) -> None:
+        try:
+            held: Any = (
+                np.asarray(source) if isinstance(source, np.ndarray) else view_or_copy(source)
+            )
+        except ArgumentError as error:
+            raise ArgumentError(
+                f"explore takes an op, a tensor, an inference or a model: {error}"
+            ) from None
+        if not (dtype := dtypes.find(held.dtype)):
+            raise ArgumentError(f"no tensor has the dtype {held.dtype}; convert it with astype")
+        self.dtype = dtype
+        self.shape: tuple[int, ...] = held.shape
+        self.size: int = held.size
+        self.is_text = dtype is dtypes.STRING
+        # A view of strings is read one string at a time, since NumPy would copy them all.
+        self.array: Any = held if self.is_text else np.asarray(held)
+        most = _STRINGS_WHOLE_UP_TO if self.is_text else WHOLE_UP_TO
+        self.is_sampled = self.size > most
+
+    def take(self, positions: Array) -> Array:
+        """The elements at these row-major positions."""
+        if isinstance(self.array, np.ndarray):
+            array = self.array if self.array.ndim else self.array[None]
+            return np.asarray(array[np.unravel_index(positions, array.shape)])
+        flat = self.array.flat
+        return np.array([flat[k] for k in positions.ravel().tolist()], object).reshape(
+            positions.shape
+        )
+
+    def sample(self) -> Array:
+        """Every element, or one from each of many equal stretches."""
+        if not self.is_sampled:
+            return self.take(np.arange(self.size)) if self.is_text else self.array.reshape(-1)
+        count = _STRINGS_WHOLE_UP_TO if self.is_text else _SAMPLE
+        edges = np.linspace(0, self.size, count + 1).astype(np.int64)
+        return self.take(np.random.default_rng(0).integers(edges[:-1], edges[1:]))
+
+    def chunks(self) -> Iterator[Array]:
+        """Every element, a bounded number at a time."""
+        if self.is_text:
+            for start in range(0, self.size, _CHUNK):
+                yield self.take(np.arange(start, min(start + _CHUNK, self.size)))
+        else:
+            flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+            for chunk in np.nditer(self.array, flags, buffersize=_CHUNK):
+                yield np.asarray(chunk)
+
+
+def number_statistics(chunks: Iterable[Array], read: Reader) -> Table:
+    """The extremes, the mean and the deviation are those of the finite elements."""
+    counts = collections.Counter[str]()
+    extremes, moments = [], []
+    for chunk in chunks:
+        values = read(chunk)
+        finite = values[np.isfinite(values)]
+        if finite.size < values.size:
+            counts.update({k: int(np.count_nonzero(m)) for k, m in special(values).items()})
+        counts["zeros"] += finite.size - int(np.count_nonzero(finite))
+        if finite.size:
+            exact = chunk if chunk.dtype.kind in "iu" else finite
+            extremes += [exact.min().item(), exact.max().item()]
+            scale = max(-finite.min(), finite.max()) or 1.0  # so that no square overflows
+            finite /= scale
+            moments.append((finite.size, finite.mean() * scale, finite.std() * scale))
+    cells: dict[str, Cell] = {}
+    if moments:
+        figures = (min(extremes), max(extremes), *_pooled(np.array(moments)))
+        texts = (f"{x:,}" if isinstance(x, int) else f"{x:.6g}" for x in figures)
+        cells.update(zip(("min", "max", "mean", "std"), texts, strict=True))
+    cells["zeros"] = f"{counts['zeros']:,}"
+    for name in ("NaN", "+inf", "-inf"):
+        cells[name] = Text(f"{counts[name]:,}", "bad" if counts[name] else "plain")
+    return Table(list(cells), [list(cells.values())])
+
+
+def _pooled(moments: Array) -> tuple[float, float]:
+    """The mean and the deviation of groups, from each one's size, mean and deviation."""
+    scale = float(np.abs(moments[:, 1:]).max()) or 1.0
+    weights, (means, deviations) = moments[:, 0] / moments[:, 0].sum(), moments[:, 1:].T / scale
+    mean = float(weights @ means)
+    return mean * scale, math.sqrt(weights @ (deviations**2 + (means - mean) ** 2)) * scale
+
+
+def string_statistics(chunks: Iterable[Array]) -> Table:
+    counts = collections.Counter[bytes]()
+    for chunk in chunks:
+        counts.update(map(_as_bytes, chunk.tolist()))
+    if not counts:
+        return Table([], [])
+    commonest, times = counts.most_common(1)[0]
+    cells = {
+        "distinct": f"{len(counts):,}",
+        "empty": f"{counts[b'']:,}",
+        "fewest bytes": f"{min(map(len, counts)):,}",
+        "most bytes": f"{max(map(len, counts)):,}",
+        "commonest": f"{element_text(commonest)} ({times:,})",
+    }
+    return Table(list(cells), [list(cells.values())])
+
+
+def _as_bytes(value: object) -> bytes:
+    return value if isinstance(value, bytes) else str(value).encode(errors="backslashreplace")

@@ -1,0 +1,71 @@
+"""How an op draws itself."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+
+from tfkit._arrays import dtypes
+from tfkit._display import Card, Cell, Code, Fields, Part, Section, Text
+from tfkit._ops.definition import Definition
+from tfkit._spec import catalogue
+from tfkit._spec.op_spec import OpSpec
+
+_SUPPORT = {
+    "xla": "runs on a CPU only under jit_compile",
+    "gpu": "has only GPU kernels",
+    "none": "has no CPU or GPU kernel",
+}
+
+
+def op_card(spec: OpSpec, definition: Definition | None, signature: inspect.Signature) -> Card:
+    outputs = ", ".join(arg.name for arg in spec.outputs) or "None"
+    described = spec._describe()
+    folded = [part for part in described.parts if isinstance(part, Section)]
+    parts: list[Part] = [Text(spec.summary)] if spec.summary else []
+    parts.append(Code(f"{spec.name}{signature} -> {outputs}"))
+    parts += [part for part in described.parts if not isinstance(part, Section)]
+    facts = _tensorflow_facts(spec) if definition is None or definition.implements else []
+    subtitle = "TensorFlow's op"
+    if definition is not None:
+        facts += _definition_facts(definition)
+        if definition.native:
+            source = Code(inspect.cleandoc(f"\n{definition.native.source}"))
+            folded.append(Section("Native source", [source], folded=True))
+        if definition.implements:
+            subtitle += ", with a bundled kernel" if definition.is_bundled else ", with your kernel"
+        else:
+            subtitle = "bundled op" if definition.is_bundled else "your op"
+    return Card(described.title, [*parts, *[Fields(facts)] * bool(facts), *folded], subtitle)
+
+
+def native_dtypes(definition: Definition) -> dict[str, Sequence[str]]:
+    """For each type attr, the dtypes that the native kernel takes."""
+    instances = definition.native._instances if definition.native else []
+    taken = {a.name: {each.get(a.name) for each in instances} for a in definition.spec.attrs}
+    listed = {name: [d for d in dtypes.ALL if d in found] for name, found in taken.items()}
+    return {name: found for name, found in listed.items() if found}
+
+
+def _tensorflow_facts(spec: OpSpec) -> list[tuple[str, Cell]]:
+    if problem := _SUPPORT.get(catalogue.support(spec.name) or ""):
+        return [("in TensorFlow", Text(problem, "warn"))]
+    facts: list[tuple[str, Cell]] = [
+        (f"CPU kernels for {name}", ", ".join(taken))
+        for name, taken in catalogue.kernel_dtypes(spec.name).items()
+        if taken
+    ]
+    if removal := catalogue.removal(spec.name):
+        facts.append(("removed", Text(removal[1], "warn")))
+    return facts
+
+
+def _definition_facts(definition: Definition) -> list[tuple[str, Cell]]:
+    kernels = [kind for kind in ("native", "python") if getattr(definition, kind)]
+    facts: list[tuple[str, Cell]] = [("kernels", ", ".join(kernels))]
+    facts += [(f"native for {k}", ", ".join(v)) for k, v in native_dtypes(definition).items()]
+    if definition.rule:
+        facts.append(("shapes", definition.rule.text))
+    if not definition.implements:
+        facts.append(("gradient", "yes" if definition.gradient else "none"))
+    return facts

@@ -1,0 +1,1 @@
+"""Supplying kernels to a stock LiteRT interpreter."""

@@ -1,0 +1,327 @@
+"""The object that users call: an op, and an op bound to one runtime."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import operator
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+from types import FunctionType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tfkit._core.kernels.host import Slot
+from tfkit._display import Card, Drawn
+from tfkit._errors import ArgumentError, NotFoundError, RefusedError, SpecError
+from tfkit._ops.arguments import Caller
+from tfkit._ops.card import op_card
+from tfkit._ops.definition import Definition, loading_bundled
+from tfkit._ops.kernel import python_kernel, shape_function
+from tfkit._runtimes.interface import RUNTIMES, Runner, Target, adapter
+from tfkit._runtimes.stderr import import_tensorflow
+from tfkit._spec.attr_values import encode_node
+from tfkit._spec.op_spec import OpSpec
+from tfkit.fulltype._known_ops import announce
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_PLAIN_TYPES = frozenset({int, float, bool, str, bytes})
+_ARRAY = frozenset({np.ndarray})
+_CACHED_NODES = 256
+
+# Each op that TensorFlow has been given, by its name there, which may have a suffix.
+by_tensorflow_name: dict[str, Op] = {}
+definition_lock = threading.RLock()
+
+
+def not_converted(function: _Function) -> _Function:
+    """Keeps AutoGraph from rewriting `function`, and all that it calls, inside a tf.function."""
+    function.autograph_info__ = None  # type: ignore[attr-defined]
+    return function
+
+
+def notice(message: str) -> None:
+    """Warns at the user's own line."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tfkit."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)
+
+
+class Op(Drawn):
+    """An op. Calling it runs it in TensorFlow; `on` picks any runtime.
+
+    Get one from `tfkit.op`, `tfkit.implements` or `tfkit.get_op`.
+
+    Attributes
+    ----------
+    name : str
+    spec : OpSpec
+    """
+
+    autograph_info__ = None  # tells AutoGraph that there is nothing here to convert
+
+    def __init__(self, spec: OpSpec, definition: Definition | None = None) -> None:
+        """`spec` is TensorFlow's own, unless `definition` is of a new op."""
+        self.name = self.__name__ = spec.name
+        self.spec = spec
+        self._definition: Definition | None = None
+        self._caller = Caller(spec)
+        self._targets: dict[str, Target] = {}  # "any", and "python" once that is asked for
+        self._tensorflow = Target(spec, None, spec.name)
+        self._shapes_changed = False
+        self._bound: dict[tuple[str, str | None], BoundOp] = {}
+        self._fast_calls: dict[str, Callable[..., Any]] = {}
+        self._fast_arity = -1
+        self._kernels_version = 0
+        self._add_python_kernel: Callable[[Any], Op] | None = None
+        if definition is not None:
+            self._define(definition)
+
+    def __call__(self, /, *args: Any, name: str | None = None, **kwargs: Any) -> Any:
+        if len(args) == self._fast_arity and (
+            not kwargs or _PLAIN_TYPES.issuperset(map(type, kwargs.values()))
+        ):
+            key = repr(kwargs) if kwargs else ""
+            if fast_call := self._fast_calls.get(key):
+                outputs = fast_call(args)
+                if outputs is not NotImplemented:
+                    return outputs if len(self.spec.outputs) < 2 else self._caller.pack(outputs)
+            return self._call(args, kwargs, name, key)
+        return self._call(args, kwargs, name, None)
+
+    def _call(self, args: Any, kwargs: Mapping[str, Any], name: str | None, key: str | None) -> Any:
+        if self._add_python_kernel and len(args) == 1 and isinstance(args[0], FunctionType | type):
+            return self._add_python_kernel(args[0])  # tfkit.op(name=..., native=...) as a decorator
+        import_tensorflow()
+        from tfkit._runtimes.tensorflow import adapter as tensorflow
+
+        caller = self._caller
+        inputs, attrs = caller.bind(args, kwargs, tensorflow.as_operand, tensorflow.is_tensor)
+        outputs = tensorflow.call(self._tensorflow, inputs, attrs, name)
+        free = {attr.name: attrs[attr.name] for attr in caller.free_attrs}
+        if key is not None and kwargs.keys() <= free.keys():
+            if len(self._fast_calls) >= _CACHED_NODES:
+                self._fast_calls.clear()
+            self._fast_calls[key] = tensorflow.fast_call(self._tensorflow, free)
+        return caller.result(outputs, attrs)
+
+    @not_converted
+    def on(self, runtime: str, *, kernel: str | None = None) -> BoundOp:
+        """This op as a function from NumPy arrays to NumPy arrays, in one runtime.
+
+        Parameters
+        ----------
+        runtime : {"numpy", "tensorflow", "litert"}
+        kernel : {"python", "native"}, optional
+            The default is the native kernel where there is one that takes the dtypes.
+        """
+        if runtime not in RUNTIMES:
+            raise ArgumentError(f"there is no runtime {runtime!r}; use one of {RUNTIMES}")
+        if kernel not in (None, "python", "native"):
+            raise ArgumentError(f"kernel must be 'python' or 'native', not {kernel!r}")
+        self._target(runtime, kernel)
+        return self._bound.setdefault((runtime, kernel), BoundOp(self, runtime, kernel))
+
+    @not_converted
+    def register_gradient(self, function: _Function) -> _Function:
+        """Sets the gradient: ``function(op, *output_gradients)`` gives one for each input."""
+        with definition_lock:
+            definition = self._definition
+            if definition is None or definition.implements:
+                raise SpecError(
+                    f"{self.name} is TensorFlow's op and keeps its own gradient; to use another, "
+                    "wrap the call in tf.custom_gradient"
+                )
+            if definition.gradient is not None and self._tensorflow.was_traced:
+                notice(
+                    f"functions traced with {self.name}'s old gradient keep it; trace them again"
+                )
+            self._set_gradient(function)
+            self._definition = dataclasses.replace(definition, gradient=function)
+        return function
+
+    @not_converted
+    def register_native(self, source: str, *, checked: bool = True) -> None:
+        """Compiles a Cython kernel, and uses it in every runtime from now on.
+
+        Parameters
+        ----------
+        source : str
+            Cython that defines ``invoke``.
+        checked : bool
+            Whether indexing is bounds-checked.
+        """
+        from tfkit._native.kernel import load_kernel
+
+        if self._definition is None:
+            raise SpecError(
+                f"{self.name} is TensorFlow's op; give LiteRT a kernel for it with "
+                f"tfkit.implements({self.name!r}, native=source)"
+            )
+        if self._definition.is_bundled and not loading_bundled.get():
+            usage = f"implements({self.name!r}" if self._definition.implements else "op(..."
+            raise SpecError(
+                f"{self.name} is bundled with tfkit, and a saved model wouldn't carry a change to "
+                f"it; define your own in its place, with tfkit.{usage}, native=source)"
+            )
+        native = load_kernel(self._definition.spec, source, checked=checked)
+        with definition_lock:
+            self._define(dataclasses.replace(self._definition, native=native))
+
+    def _define(self, definition: Definition) -> None:
+        """Replaces the definition with one of the same spec, in every node of every runtime."""
+        spec, old = definition.spec, self._definition
+        python: list[Any] = [python_kernel(spec, definition.python)] if definition.python else []
+        native = [definition.native] if definition.native else []
+        self._shapes_changed |= shape_function(definition.python) is not None or (
+            old is not None and old.rule != definition.rule
+        )
+        for variant, kernels in (("any", [*native, *python]), ("python", python)):
+            parts = spec._serialize(), definition.rule, kernels
+            if variant not in self._targets:
+                self._targets[variant] = Target(
+                    spec, Slot(*parts), is_variant=variant != "any", on_registered=self._announce
+                )
+            target = self._targets[variant]
+            assert target.slot is not None
+            target.slot.store(*parts, checks_traced_shapes=self._shapes_changed)
+            target.spec, target.may_keep_arrays = spec, spec.is_stateful and bool(python)
+        self._definition, self._add_python_kernel = definition, None
+        if not definition.implements:
+            self.spec, self._tensorflow = spec, self._targets["any"]
+            self._set_gradient(definition.gradient)
+            has_tensor_attr = any(attr.kind == "tensor" for attr in spec.attrs)
+            has_list = any(arg.is_list for arg in spec.inputs)
+            self._fast_arity = -1 if has_tensor_attr or has_list else len(spec.inputs)
+        self._kernels_version += 1
+        self.__doc__ = f"{self.spec.summary}\n\n{self.spec.description}".strip()
+        for target in self._targets.values():
+            if target.tensorflow_name:
+                self._announce(target.tensorflow_name)
+
+    def _announce(self, tensorflow_name: str) -> None:
+        assert self._definition is not None
+        by_tensorflow_name[tensorflow_name] = self
+        if tensorflow_name != self.name:
+            announce(tensorflow_name, self.spec, self._definition.types)
+
+    def _set_gradient(self, function: Callable[..., Any] | None) -> None:
+        target = self._tensorflow
+        if target.tensorflow_name and target.gradient is not function:
+            from tfkit._runtimes.tensorflow.op_registry import forget_gradients
+
+            forget_gradients()
+        target.gradient = function
+
+    def _target(self, runtime: str, kernel: str | None) -> Target:
+        definition = self._definition
+        if definition is None or (definition.implements and runtime == "tensorflow"):
+            if runtime == "numpy" or kernel:
+                raise NotFoundError(
+                    f"{self.name} has only TensorFlow's own kernel"
+                    + ("" if definition is None else " in TensorFlow")
+                    + "; use .on('tensorflow') or .on('litert') with no kernel=, or write one "
+                    "with tfkit.implements"
+                )
+            return self._tensorflow
+        if kernel and getattr(definition, kernel) is None:
+            advice = "register_native or %%kernel" if kernel == "native" else "a decorated function"
+            raise NotFoundError(f"{self.name} has no {kernel} kernel; give it one with {advice}")
+        return self._targets["python" if kernel == "python" and definition.native else "any"]
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return self._caller.signature()
+
+    def __deepcopy__(self, memo: Any) -> Op:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tfkit._ops.pickles import reduce_op
+
+        return reduce_op(self)
+
+    def __repr__(self) -> str:
+        return f"<tfkit.Op {self.name}{self.__signature__}>"
+
+    def _describe(self) -> Card:
+        return op_card(self.spec, self._definition, self.__signature__)
+
+
+class BoundOp:
+    """An op in one runtime, with NumPy arrays in and out. `Op.on` gives one."""
+
+    autograph_info__ = None
+
+    def __init__(self, op: Op, runtime: str, kernel: str | None) -> None:
+        self.op, self.runtime, self.kernel = op, runtime, kernel
+        self._lock = threading.RLock()
+        self._prepared_for = op._kernels_version
+        self._runners: dict[bytes, Runner] = {}
+        self._shortcuts: dict[Any, tuple[Runner, dict[str, Any]]] = {}
+
+    def __call__(self, /, *args: Any, name: str | None = None, **kwargs: Any) -> Any:
+        caller, key = self.op._caller, None
+        if _ARRAY.issuperset(map(type, args)) and _PLAIN_TYPES.issuperset(
+            map(type, kwargs.values())
+        ):
+            key = repr(kwargs), *[array.dtype for array in args]
+            if self._prepared_for == self.op._kernels_version and (
+                known := self._shortcuts.get(key)
+            ):
+                return caller.result(known[0](args), known[1])
+        inputs, attrs = caller.bind(args, kwargs)
+        with self._lock:
+            runner = self._runner(attrs)
+            # Numeric arrays that needed no conversion will need none the next time either.
+            unchanged = len(inputs) == len(args) and all(map(operator.is_, inputs, args))
+            if key and unchanged and not any(array.dtype == object for array in args):
+                self._shortcuts[key] = runner, attrs
+        return caller.result(runner(inputs), attrs)
+
+    def _runner(self, attrs: Mapping[str, Any]) -> Runner:
+        """The node for these attrs. It is kept, so that its state lasts from call to call."""
+        key = encode_node(self.op.spec, attrs)
+        with self._lock:
+            version = self.op._kernels_version
+            definition, target = self.op._definition, self.op._target(self.runtime, self.kernel)
+            if self.kernel == "native" and definition and not definition.runs_natively(attrs):
+                types = [
+                    f"{a.name} = {attrs[a.name]}" for a in target.spec.attrs if a.kind == "type"
+                ]
+                raise RefusedError(
+                    f"{self.op.name}: the native kernel can't take {', '.join(types)}"
+                )
+            # An interpreter is prepared for one definition's shapes, so a new one needs another.
+            if self._prepared_for != version:
+                self._runners, self._shortcuts, self._prepared_for = {}, {}, version
+            if key not in self._runners:
+                if len(self._runners) >= _CACHED_NODES:
+                    del self._runners[next(iter(self._runners))]
+                    self._shortcuts = {}
+                self._runners[key] = self._prepare(target, attrs)
+            return self._runners[key]
+
+    def _prepare(self, target: Target, attrs: Mapping[str, Any]) -> Runner:
+        if self.runtime == "litert" and target.slot is None:
+            import_tensorflow()
+            from tfkit._ops.delegate.api import delegate
+            from tfkit._runtimes.litert import converted_op
+
+            return converted_op.prepare(target, attrs, delegate)
+        return adapter(self.runtime).prepare(target, attrs)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return self.op.__signature__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BoundOp, (self.op, self.runtime, self.kernel)
+
+    def __repr__(self) -> str:
+        kernel = f", kernel={self.kernel!r}" if self.kernel else ""
+        return f"<tfkit.Op {self.op.name}.on({self.runtime!r}{kernel})>"

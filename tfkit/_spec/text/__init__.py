@@ -1,0 +1,1 @@
+"""TensorFlow's grammar for spec strings."""

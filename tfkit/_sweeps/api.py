@@ -1,0 +1,140 @@
+"""`tfkit.sweep`: runs a function over parameter sets, and does only what is not stored yet."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+import os
+import sys
+from collections.abc import Callable, Generator, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import loky
+
+from tfkit._errors import ArgumentError
+from tfkit._sweeps.executors import run_through
+from tfkit._sweeps.plan import Plan, params_json
+from tfkit._sweeps.pool import run_here
+from tfkit._sweeps.results import SweepResults, Trial
+from tfkit._sweeps.store import Outcome, Store
+
+
+def sweep(
+    trial: Callable[..., Any],
+    params: Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]],
+    *,
+    store: str | os.PathLike[str] | None = None,
+    timeout: float | None = None,
+    executor: Any = None,
+    workers: int | None = None,
+    retry: bool = False,
+    progress: bool = True,
+) -> SweepResults:
+    """Calls ``trial(**params)`` for each parameter set, in worker processes.
+
+    A trial that raises, crashes or runs out of time is recorded, and the rest go on.
+
+    Parameters
+    ----------
+    trial : callable
+        Returns numbers, strings and arrays, or lists, tuples and dicts of them.
+    params : mapping or iterable of mappings
+        A grid, ``{name: values}``, or the parameter sets themselves.
+    store : path, optional
+        A folder that gets each result as it finishes. A stored result is used again while the
+        trial's code, what that code uses, and its ops are unchanged.
+    timeout : float, optional
+        The seconds that each trial may take.
+    executor : dask.distributed.Client or concurrent.futures.Executor, optional
+        Where to run. The default is this machine.
+    workers : int, optional
+        How many trials run at once. The default is one for each core, or up to the executor.
+    retry : bool
+        Whether to run stored failures again.
+    progress : bool
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    SweepResults
+        A sequence of trials in the order of `params`, each with `params`, `status` and `value`.
+
+    Examples
+    --------
+    >>> results = tfkit.sweep(lambda n, k: n**k, {"n": [2, 3], "k": [2]}, progress=False)
+    >>> [trial.value for trial in results]
+    [4, 9]
+    """
+    _check_options(store, timeout, executor, workers)
+    plan = Plan(trial, params)
+    log = None
+    if store is not None:
+        log = Store(Path(store).expanduser().absolute(), plan.fingerprint, plan.name, plan.ops)
+    stored = log.read() if log else {}
+    trials: list[Any] = [None] * len(plan.keys)
+    for index, key in enumerate(plan.keys):
+        if (outcome := stored.get(key)) and (outcome.status == "ok" or not retry):
+            trials[index] = Trial(plan.sets[index], outcome, reused=True)
+    if missing := [index for index, each in enumerate(trials) if each is None]:
+        with contextlib.ExitStack() as stack:
+            outcomes = _outcomes(plan, missing, executor, workers, timeout and float(timeout))
+            if log:
+                stack.callback(log.close)
+                log.start()
+            bar = (
+                stack.enter_context(_bar(plan.name, len(trials), len(missing)))
+                if progress
+                else None
+            )
+            failed = 0
+            for index, outcome in stack.enter_context(contextlib.closing(outcomes)):
+                if log:
+                    outcome = log.add(plan.keys[index], params_json(plan.sets[index]), outcome)
+                trials[index] = Trial(plan.sets[index], outcome, reused=False)
+                if bar is not None:
+                    if outcome.status != "ok":
+                        failed += 1
+                        bar.set_postfix_str(f"{failed} failed", refresh=False)
+                    bar.update()
+    return SweepResults(plan.name, plan.fingerprint, trials)
+
+
+def _check_options(store: Any, timeout: Any, executor: Any, workers: Any) -> None:
+    if store is not None:
+        if not isinstance(store, str | os.PathLike):
+            raise ArgumentError(f"store must be the path of a folder, not {store!r}")
+        if os.path.isfile(store):
+            raise ArgumentError(f"the store {os.fspath(store)} is a file; name a folder")
+    if timeout is not None and not (isinstance(timeout, numbers.Real) and float(timeout) > 0):
+        raise ArgumentError(f"timeout must be a positive number of seconds, not {timeout!r}")
+    if workers is not None and not (isinstance(workers, numbers.Integral) and int(workers) > 0):
+        raise ArgumentError(f"workers must be a positive integer, not {workers!r}")
+    if executor is not None and (isinstance(executor, type) or not hasattr(executor, "submit")):
+        raise ArgumentError(
+            "executor must be a dask.distributed.Client or a concurrent.futures.Executor, "
+            f"not {executor!r}"
+        )
+
+
+def _outcomes(
+    plan: Plan, indices: list[int], executor: Any, workers: int | None, timeout: float | None
+) -> Generator[tuple[int, Outcome]]:
+    job = plan.job(is_timed=timeout is not None)
+    if executor is None:
+        return run_here(job, indices, plan.task, workers or loky.cpu_count(), timeout)
+    return run_through(executor, job, indices, plan.task, workers, timeout)
+
+
+def _bar(name: str, total: int, missing: int) -> Any:
+    from tqdm.auto import tqdm
+
+    is_watched = "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())
+    return tqdm(
+        desc=name,
+        total=total,
+        initial=total - missing,
+        unit="trial",
+        miniters=1,
+        mininterval=0.1 if is_watched else 10,  # a log gets every line that is drawn
+    )

@@ -1,0 +1,1 @@
+"""Files of inputs and results: spreadsheets, JSON and NumPy."""
