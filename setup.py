@@ -24,7 +24,7 @@ class BuildCore(build_ext):
         # The bundled ops are defined with tfkit itself, so this runs the package just built.
         root = Path(self.get_ext_fullpath("tfkit._core.kernels.host")).resolve().parents[3]
         code = f"import sys; sys.path.insert(0, {str(root)!r})"
-        code += "; from tfkit._ops.bundled import _prebuild; _prebuild.main()"
+        code += "; from tfkit._ops import prebuild; prebuild.main()"
         subprocess.run([sys.executable, "-B", "-c", code], check=True)
 
 

@@ -59,7 +59,7 @@ def sizes(op: Any, folder: Path) -> Iterator[Result]:
 
     for runtime in ("tensorflow", "litert"):
         yield size(f"a one-pole filter, float32 and float64, for {runtime}", op, runtime)
-    native = [each for each in map(tfkit.get_op, MODULES) if each._definition.native]
+    native = [each for each in map(tfkit.get_op, MODULES) if each._body("native")]
     yield from (size(f"{each.name}, every dtype", each) for each in native)
     window = {"ksize": [1, 2, 2, 1], "strides": [1, 2, 2, 1], "padding": "VALID"}
     pool = functools.partial(tfkit.get_op("MaxPoolWithArgmax"), **window)
@@ -81,7 +81,7 @@ def measure() -> Iterator[Result]:
         yield from sizes(op, folder)
         lite = tfkit.build_library(op, folder / "lite.so", runtime="litert", portable=False)
         # Under another name, since TensorFlow keeps the kernel that an op already has.
-        exports = [Export("Twin", op._definition, {})]
+        exports = [Export("Twin", op, {})]
         link_library(exports, folder / "twin.so", "tensorflow", portable=False)
         twin = tf.load_op_library(str(folder / "twin.so")).twin
         for label, (nodes, elements, calls) in CASES.items():

@@ -44,7 +44,7 @@ _HOMES = {
     "compare": "_checking.compare.api",
     "delegate": "_ops.delegate.api",
     "explore": "_notebook.api",
-    "get_op": "_ops.registry",
+    "get_op": "_ops.api",
     "implements": "_ops.api",
     "infer": "_inference.api",
     "load": "_models.api",

@@ -11,9 +11,10 @@ from tfkit._arrays.dtypes import find
 from tfkit._errors import ArgumentError
 from tfkit._ops.op import Op
 from tfkit._ops.registry import get_op
-from tfkit._spec.attr_values import check_attr, decode_attr, encode_attr
+from tfkit._spec.attr_values import check_attr, encode_attr
 from tfkit._spec.nodes import python_name
 from tfkit._spec.op_spec import ArgSpec
+from tfkit._spec.stored_attrs import decode_attr
 
 __all__ = ["OpLayer"]
 

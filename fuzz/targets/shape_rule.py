@@ -3,6 +3,7 @@
 import numpy as np
 
 import tfkit
+from tfkit._ops.bodies import PythonBody
 from tfkit._ops.definition import Definition
 from tfkit._spec.shape_rule import ShapeRule
 
@@ -25,5 +26,5 @@ def _refuse(x, xs):
 
 def run(data: bytes) -> None:
     rule = ShapeRule.parse(data.decode("utf-8", "replace"), SPEC)
-    op = tfkit.Op(SPEC, Definition(SPEC, rule, _refuse))
+    op = tfkit.Op(SPEC, Definition(SPEC, rule, (PythonBody(_refuse),)))
     op.on("numpy")(np.zeros((2, 3)), [np.zeros(3), np.zeros(1)])

@@ -175,7 +175,7 @@ def test_kernel_compiles_the_cell(shell, capsys, option):
     printed = capsys.readouterr().out
     assert "compiled for T = float32" in printed
     assert ("without bounds checks" in printed) == bool(option)
-    assert shell.user_ns["magic_gain"]._definition.native.checked == (not option)
+    assert shell.user_ns["magic_gain"]._body("native").kernel.checked == (not option)
     assert value(shell, "%run_op magic_gain [1.] --on litert").tolist() == [102]
     assert value(shell, "%run_op magic_gain [1.] --on numpy --kernel python").tolist() == [2]
 

@@ -7,7 +7,8 @@ from tensorflow.core.framework import attr_value_pb2, node_def_pb2
 
 import tfkit
 from tfkit._arrays import dtypes
-from tfkit._spec.attr_values import check_attr, decode_attr, encode_attr, encode_node
+from tfkit._spec.attr_values import check_attr, encode_attr, encode_node
+from tfkit._spec.stored_attrs import decode_attr
 
 
 def attr_value(text):

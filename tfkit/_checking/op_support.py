@@ -18,6 +18,7 @@ from tfkit._checking.samples.space import Plan, Space
 from tfkit._display import Card, Cell, Code, Drawn, Part, Section, Table, Text
 from tfkit._ops import bundled, registry
 from tfkit._ops.op import Op
+from tfkit._runtimes.interface import LITERT, TENSORFLOW
 from tfkit._spec import catalogue
 from tfkit._spec.op_spec import AttrSpec
 from tfkit._workers import jobs
@@ -127,11 +128,10 @@ def dtype_table(op: Op | str, *, litert: bool = True) -> DtypeTable:
     For TensorFlow's own op, that last takes a worker that converts and runs each dtype.
     """
     op = registry.get_op(op) if isinstance(op, str) else op
-    is_new = op._definition is not None and not op._definition.implements
     rows = [_declared(op, attr, dtype) for attr, dtype in _dtypes(op)]
-    if litert and not is_new:
+    if litert and not op._is_new:
         rows = _tried(registry.tensorflow_op(op.name) or op, rows)
-    return DtypeTable(op, rows, litert or is_new)
+    return DtypeTable(op, rows, litert or op._is_new)
 
 
 def _dtypes(op: Op) -> Iterator[tuple[AttrSpec | None, Any]]:
@@ -149,16 +149,14 @@ def _dtypes(op: Op) -> Iterator[tuple[AttrSpec | None, Any]]:
 
 def _declared(op: Op, attr: AttrSpec | None, dtype: Any) -> Support:
     """What can be told without running anything."""
-    name, definition = attr.name if attr else "", op._definition
+    name = attr.name if attr else ""
     if attr and attr.allowed and dtype not in attr.allowed:
         return Support(name, str(dtype), False)
     chosen, how = {name: dtype} if attr else {}, ""
-    if definition is not None:
-        narrowed = definition.spec._attr(name)
-        if not (narrowed and narrowed.allowed and dtype not in narrowed.allowed):
-            is_native = definition.runs_natively(chosen)
-            how = "native kernel" if is_native else "Python kernel" if definition.python else ""
-    if definition is None or definition.implements:
+    narrowed, body = op._kernel_spec._attr(name), op._body_for("litert", chosen)
+    if body and not (narrowed and narrowed.allowed and dtype not in narrowed.allowed):
+        how = body.title
+    if not op._is_new:
         has_kernel = catalogue.has_kernel(op.name, chosen) if catalogue.has(op.name) else None
         return Support(name, str(dtype), True, has_kernel, None, how and f"tfkit has a {how}")
     fixed = [arg.dtype for arg in (*op.spec.inputs, *op.spec.outputs) if arg.dtype]
@@ -172,7 +170,7 @@ def _tried(op: Op, rows: Sequence[Support]) -> list[Support]:
     space = Space.of_op(op)
     if reason := obstacle(op, space):
         return _untried(rows, reason)
-    make, modules = functools.partial(OpTrials, op), (*jobs.LITERT, *jobs.TENSORFLOW)
+    make, modules = functools.partial(OpTrials, op), (*LITERT.imports, *TENSORFLOW.imports)
     with jobs.worker_for(make, ops=None, modules=modules, timeout=_TIMEOUT) as place:
         search = Search(space, functools.partial(place.call, "run", "tensorflow"), 0)
         if (plan := search.first()) is None:

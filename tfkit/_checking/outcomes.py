@@ -13,6 +13,7 @@ from typing import Literal, TypeAlias
 from tfkit._arrays.casting import Array
 from tfkit._checking.samples.space import GIVEN, ORDINARY, Sample
 from tfkit._errors import Error, RefusedError, UnsupportedError
+from tfkit._user_code import is_users
 
 CRASH, HANG = "crash", "hang"
 _LARGEST_OUTPUT = 1 << 20
@@ -122,7 +123,6 @@ def _was_raised(error: BaseException) -> bool:
 
 def _place(error: BaseException) -> str:
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in ("tfkit", "numpy", "scipy", "tensorflow", "ai_edge_litert"):
+        if is_users(frame.f_code.co_filename):
             return f" (in {frame.f_code.co_name}, line {line})"
     return ""

@@ -6,6 +6,7 @@ import argparse
 
 from tfkit._cli.importing import add_import_option, apply_imports
 from tfkit._errors import ArgumentError
+from tfkit._runtimes.interface import LIBRARY_RUNTIMES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,9 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="op names, or one model; the default is every op that --import defines",
     )
     parser.add_argument("-o", "--output", required=True, help="the library, such as ops.so")
-    parser.add_argument(
-        "--runtime", choices=["tensorflow", "litert"], help="a model implies its own"
-    )
+    parser.add_argument("--runtime", choices=LIBRARY_RUNTIMES, help="a model implies its own")
     parser.add_argument(
         "--no-portable",
         dest="portable",

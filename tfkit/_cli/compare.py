@@ -15,7 +15,7 @@ from tfkit._models.api import load
 from tfkit._models.file_run import FileRun
 from tfkit._models.signature import Signature
 from tfkit._ops.registry import get_op
-from tfkit._runtimes.interface import RUNTIMES
+from tfkit._runtimes.interface import MODEL_RUNTIMES, RUNTIMES
 from tfkit._tables.reader import InputFile
 
 
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--runtimes",
         nargs=2,
         choices=RUNTIMES,
-        default=["tensorflow", "litert"],
+        default=MODEL_RUNTIMES,
         help="for an op (default: tensorflow litert)",
     )
     add("--signature", metavar="KEY", help="default: each one that both models have")

@@ -14,6 +14,7 @@ import numpy as np
 import tfkit
 from tfkit._display import Card, Cell, Table, Text, to_text
 from tfkit._errors import BuildError
+from tfkit._runtimes.interface import MODEL_RUNTIMES, RUNTIMES
 from tfkit._runtimes.stderr import import_tensorflow
 
 SAMPLES, POLE, TOLERANCE = 16_000, 0.9, 1e-4
@@ -61,7 +62,8 @@ def run(arguments: argparse.Namespace) -> int:
     calls: dict[tuple[str, str], Callable[[], Any]] = {
         ("tf.numpy_function", "NumPy"): lambda: tf.numpy_function(body, [x], tf.float32).numpy()
     }
-    for runtime, title in (("tensorflow", "TensorFlow"), ("litert", "LiteRT")):
+    for runtime in MODEL_RUNTIMES:
+        title = RUNTIMES[runtime].title
         for kernel, language in kernels.items():
             calls[title, language] = functools.partial(op.on(runtime, kernel=kernel), x, pole=POLE)
 

@@ -12,7 +12,6 @@ from tfkit._inference.analysis import Analysis, Finding, Side
 from tfkit._inference.program import Location
 from tfkit._inference.shapes.shape_pass import COPIES, MERGES, SWITCHES
 from tfkit._inference.verdicts import construct
-from tfkit._ops.kernel import shape_function
 from tfkit.fulltype._nodes import Edge
 from tfkit.fulltype._solver import START
 from tfkit.fulltype._types import brief
@@ -142,10 +141,9 @@ class Explainer:
         if edge in self._inputs:
             name, given = self._inputs[edge]
             return f"the input {name!r}, as {'given' if given.given else 'declared'}", ()
-        definition = self.program.definitions.get(op)
-        if definition is not None:
-            ways = [f"the shape rule {definition.rule.text}"] if definition.rule else []
-            ways += ["infer_shapes"] if shape_function(definition.python) else []
+        if own := self.program.own_shapes.get(op):
+            ways = [f"the shape rule {own.rule.text}"] if own.rule else []
+            ways += ["infer_shapes"] if own.function else []
             rule = f"{op} has {' and '.join(ways) or 'no shape rule'}"
         elif step.role == "stated":
             rule = f"the file states it, for {op}"

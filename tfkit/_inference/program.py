@@ -17,7 +17,7 @@ from tfkit.fulltype._operations import Operation
 from tfkit.fulltype._types import FullType
 
 if TYPE_CHECKING:
-    from tfkit._ops.definition import Definition
+    from tfkit._ops.infer_shapes import OwnShapes
     from tfkit._ops.op import Op
 
 # op: an ordinary node. call: a call, If, Case or While, whose outputs are steps of their own.
@@ -104,17 +104,16 @@ class Program:
     # Why the function could not be traced with its exact specs. Some finding must account for it.
     refusal: InferenceError | None = None
     # Ops whose shapes come from tfkit's definition, not from TensorFlow.
-    definitions: dict[str, Definition] = field(default_factory=dict)
+    own_shapes: dict[str, OwnShapes] = field(default_factory=dict)
     # The user's line that made a node, from its function's name and its own.
     trace: Callable[[str, str], tuple[str, int] | None] | None = None
 
     def operation(self, name: str, op: Op) -> Operation:
         """An op under the name that its nodes have. Notes whether its shapes are tfkit's."""
-        definition = op._definition
-        if definition and not definition.implements:
-            self.definitions[name] = definition
+        if op._is_new and op._shapes:
+            self.own_shapes[name] = op._shapes
         op_def = message_class("OpDef").FromString(op.spec._serialize())
-        return Operation(name, op_def, definition.types if definition else None)
+        return Operation(name, op_def, op._types)
 
     def label(self, edge: Edge) -> str:
         return self.steps[edge[0]].label(edge[1])

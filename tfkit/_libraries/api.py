@@ -14,25 +14,24 @@ from tfkit._models.api import load
 from tfkit._models.backends.saved_model import SavedModelBackend
 from tfkit._models.backends.tflite import STOCK_CUSTOM_OPS, LiteBackend
 from tfkit._models.backends.tflite_nodes import custom_node
-from tfkit._models.carried.records import build_definition
+from tfkit._models.carried.records import native_op
 from tfkit._models.model import Model
 from tfkit._ops import registry
-from tfkit._ops.definition import Definition
 from tfkit._ops.delegate.choice import choose
 from tfkit._ops.op import Op
+from tfkit._runtimes.interface import LIBRARY_RUNTIMES
 from tfkit._saving.paths import as_path
 from tfkit._spec import catalogue
-from tfkit._spec.attr_values import decode_attr
 from tfkit._spec.op_spec import OpSpec
 from tfkit._spec.protos import message_class
+from tfkit._spec.stored_attrs import decode_attr
 
-_RUNTIMES = ("tensorflow", "litert")
 _WRITE_ONE = "write one with register_native or %%kernel"
 
 
 class _Need(NamedTuple):
     name: str  # as nodes have it
-    definition: Definition | None
+    op: Op | None
     problem: str = ""
     dtypes: tuple[tuple[str, DType], ...] = ()  # of one node, by attr
 
@@ -75,7 +74,7 @@ def build_library(
         ops = load(ops, trust_code=trust_code)
     if isinstance(ops, Model):
         runtime, needs = _of_model(ops, runtime, target)
-    elif runtime in _RUNTIMES:
+    elif runtime in LIBRARY_RUNTIMES:
         needs = [_of_op(op, runtime) for op in _listed(ops)]
     elif isinstance(ops, str) and not (registry.find_op(ops) or registry.tensorflow_spec(ops)):
         raise ArgumentError(f"{ops!r} is neither a model's path nor the name of an op")
@@ -88,15 +87,15 @@ def build_library(
 
 
 def _exports(needs: Iterable[_Need]) -> list[Export]:
-    merged: dict[tuple[str, int], tuple[Definition, dict[str, set[DType]]]] = {}
-    for name, definition, _, used in needs:
-        assert definition is not None
-        dtypes = merged.setdefault((name, id(definition)), (definition, {}))[1]
+    merged: dict[tuple[str, Op], tuple[Op, dict[str, set[DType]]]] = {}
+    for name, op, _, used in needs:
+        assert op is not None
+        dtypes = merged.setdefault((name, op), (op, {}))[1]
         for attr, dtype in used:
             dtypes.setdefault(attr, set()).add(dtype)
     exports = [Export(name, *rest) for (name, _), rest in merged.items()]
     # The first kernel that fits a node runs it, and the user's come before the bundled ones.
-    return sorted(exports, key=lambda export: (export.name, export.definition.is_bundled))
+    return sorted(exports, key=lambda export: (export.name, export.op._is_bundled))
 
 
 def _is_op_name(text: str) -> bool:
@@ -118,22 +117,22 @@ def _listed(ops: Any) -> list[Op]:
 
 
 def _of_op(op: Op, runtime: str) -> _Need:
-    definition = op._definition
-    if runtime == "tensorflow" and (definition is None or definition.implements):
+    if runtime == "tensorflow" and not op._is_new:
         return _Need(op.name, None, "it is TensorFlow's op, which keeps its own kernel")
-    if definition is None:
+    if op._is_stock:
         return _Need(op.name, None, "it has only TensorFlow's kernel; see tfkit.implements")
-    return _native(op.name, definition, {})
+    return _native(op.name, op, {})
 
 
-def _native(name: str, definition: Definition, attrs: Mapping[str, Any]) -> _Need:
-    if definition.native is None:
+def _native(name: str, op: Op, attrs: Mapping[str, Any]) -> _Need:
+    native = op._body("native")
+    if native is None:
         return _Need(name, None, f"it has no native kernel; {_WRITE_ONE}")
-    types = [a.name for a in definition.spec.attrs if a.type == "type" and a.name in attrs]
-    if types and not definition.runs_natively(attrs):
+    types = [a.name for a in op.spec.attrs if a.type == "type" and a.name in attrs]
+    if types and not native.covers(attrs):
         dtypes = ", ".join(f"{attr} = {attrs[attr]}" for attr in types)
         return _Need(name, None, f"its native kernel does not take {dtypes}")
-    return _Need(name, definition, dtypes=tuple((attr, attrs[attr]) for attr in types))
+    return _Need(name, op, dtypes=tuple((attr, attrs[attr]) for attr in types))
 
 
 def _of_model(model: Model, runtime: str | None, target: Path) -> tuple[str, list[_Need]]:
@@ -144,9 +143,7 @@ def _of_model(model: Model, runtime: str | None, target: Path) -> tuple[str, lis
     if target.resolve() == model.path.resolve():
         raise ArgumentError(f"{target} is the model itself; name the library, such as ops.so")
     backend.carried.require_trust()
-    # A library needs no Python kernel, so none is run, and its imports need not be installed.
-    records = backend.carried.records
-    carried = {name: build_definition(op, with_python=False) for name, op in records.items()}
+    carried = {name: native_op(record) for name, record in backend.carried.records.items()}
     if isinstance(backend, LiteBackend):
         needs = list(_of_tflite(backend, carried))
     else:
@@ -157,8 +154,8 @@ def _of_model(model: Model, runtime: str | None, target: Path) -> tuple[str, lis
     return own, needs
 
 
-def _of_tflite(backend: LiteBackend, carried: Mapping[str, Definition]) -> Iterator[_Need]:
-    own = {name: Op(each.spec, each) for name, each in carried.items() if each.native}
+def _of_tflite(backend: LiteBackend, carried: Mapping[str, Op]) -> Iterator[_Need]:
+    own = {name: op for name, op in carried.items() if op._body("native")}
     for node in dict.fromkeys(map(custom_node, backend.file.custom_operators)):
         name = node.op_name
         if node.custom_name in STOCK_CUSTOM_OPS:
@@ -173,28 +170,25 @@ def _of_tflite(backend: LiteBackend, carried: Mapping[str, Definition]) -> Itera
             problem = "only TensorFlow has a kernel for these nodes; see tfkit.implements"
             yield _Need(name, None, problem)
         else:
-            assert choice.op and choice.op._definition
-            yield _native(name, choice.op._definition, choice.attrs)
+            assert choice.op
+            yield _native(name, choice.op, choice.attrs)
 
 
-def _of_saved_model(
-    backend: SavedModelBackend, carried: Mapping[str, Definition]
-) -> Iterator[_Need]:
+def _of_saved_model(backend: SavedModelBackend, carried: Mapping[str, Op]) -> Iterator[_Need]:
     lacking = {op.name: op for op in backend.missing_ops()}
-    definitions = {}
+    own = {}
     for name in sorted(backend.graph.ops):
         op = None if catalogue.has(name) or name in carried else registry.find_op(name)
-        definition = carried.get(name) or (op._definition if op else None)
-        if definition and not definition.implements:
-            definitions[name] = definition
+        if (op := carried.get(name) or op) and op._is_new:
+            own[name] = op
         elif name in lacking:
             yield _Need(name, None, lacking[name].remedy)
     serialized = backend.file.serialized(backend.graph)
     graph = message_class("MetaGraphDef").FromString(serialized).graph_def
     for nodes in (graph.node, *(function.node_def for function in graph.library.function)):
         for node in nodes:
-            if definition := definitions.get(node.op):
-                yield _native(node.op, definition, _type_attrs(definition.spec, node.attr))
+            if op := own.get(node.op):
+                yield _native(node.op, op, _type_attrs(op._kernel_spec, node.attr))
 
 
 def _type_attrs(spec: OpSpec, stored: Mapping[str, Any]) -> dict[str, Any]:

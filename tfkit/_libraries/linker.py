@@ -15,7 +15,8 @@ from tfkit._files import replacing
 from tfkit._native import cache, toolchain
 from tfkit._native.kernel import compile_object
 from tfkit._native.toolchain import INCLUDE
-from tfkit._ops.definition import Definition
+from tfkit._ops.op import Op
+from tfkit._runtimes.interface import RUNTIMES
 from tfkit._spec.op_spec import OpSpec
 from tfkit.codegen._export_table import Row, table_source
 
@@ -29,32 +30,30 @@ _LINK_FLAGS = (
     "-Wl,-z,defs",  # proves that no symbol of Python or of a runtime is needed
     "-Wl,-z,nodelete",  # nodes call into the library, and may outlive whatever loaded it
 )
-_SYMBOLS = {"tensorflow": "{ local: *; };", "litert": "{ global: tflite_plugin_*; local: *; };"}
 
 
 class Export(NamedTuple):
     name: str  # as nodes have it
-    definition: Definition  # with a native kernel
+    op: Op  # with a native kernel
     dtypes: Mapping[str, Set[DType]]  # those to compile for; a type attr left out gets all
 
 
 def link_library(exports: Sequence[Export], path: Path, runtime: str, *, portable: bool) -> None:
     rows, objects = [], {}
-    for name, definition, dtypes in exports:
-        spec, native = _narrowed(definition.spec, dtypes), definition.native
-        assert native is not None
+    for name, op, dtypes in exports:
+        spec, native = _narrowed(op._kernel_spec, dtypes), op._body("native").kernel
         key = cache.digest([spec._serialize(), native.source, str(native.checked)])
         symbol = f"tk_kernel_{key}"
         objects[symbol] = compile_object(
             spec, native.source, checked=native.checked, symbol=symbol, portable=portable
         )
-        rows.append(Row(name, definition.spec, definition.rule, symbol))
+        rows.append(Row(name, op._kernel_spec, op._rule, symbol))
     inputs = [_host_object(runtime), *objects.values()]
     try:
         with tempfile.TemporaryDirectory(prefix="tfkit-") as scratch:
             table, symbols, library = (Path(scratch, n) for n in ("ops.cc", "ops.map", "ops.so"))
             table.write_text(table_source(rows, runtime), encoding="ascii")
-            symbols.write_text(_SYMBOLS[runtime])
+            symbols.write_text(RUNTIMES[runtime].library_symbols or "")
             script = ["-Xlinker", f"--version-script={symbols}"]
             toolchain.run_compiler(
                 [*_FLAGS, *_LINK_FLAGS, *script, table, *inputs, "-ldl", "-o", library]

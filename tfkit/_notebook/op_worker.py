@@ -20,8 +20,8 @@ from tfkit._inference.api import infer
 from tfkit._notebook import runs
 from tfkit._ops import registry
 from tfkit._ops.op import BoundOp, Op
+from tfkit._runtimes.interface import LITERT, TENSORFLOW
 from tfkit._spec import catalogue
-from tfkit._workers import jobs
 from tfkit._workers.worker import Worker, limited_memory
 
 _TIMEOUT = 60.0
@@ -60,7 +60,7 @@ def _op(name: str) -> Op:
     return op
 
 
-_worker = Worker(_InWorker, (*jobs.LITERT, *jobs.TENSORFLOW), _TIMEOUT)
+_worker = Worker(_InWorker, (*LITERT.imports, *TENSORFLOW.imports), _TIMEOUT)
 _lock = threading.Lock()
 
 
@@ -75,9 +75,7 @@ def _call(method: str, *arguments: Any) -> Outcome:
 
 def is_tensorflows(bound: BoundOp) -> bool:
     """Whether the kernel comes with TensorFlow, and so is there in a fresh process."""
-    definition = bound.op._definition
-    is_stock = definition is None or (definition.implements and bound.runtime == "tensorflow")
-    return is_stock and catalogue.has(bound.op.name)
+    return bound.op._target(bound.runtime, None).slot is None and catalogue.has(bound.op.name)
 
 
 def run(bound: BoundOp, sample: Sample, *, seconds: float = 0) -> runs.Run:

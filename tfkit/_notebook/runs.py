@@ -19,7 +19,9 @@ from tfkit._checking.samples.space import slot_names
 from tfkit._display import Card, Cell, Code, Drawn, Table, Text
 from tfkit._errors import Error
 from tfkit._ops.op import BoundOp, Op
+from tfkit._runtimes.interface import MODEL_RUNTIMES, NUMPY, TENSORFLOW
 from tfkit._runtimes.stderr import without_chatter
+from tfkit._user_code import is_users
 
 _LONGEST_ERROR = 1500
 _MOST_OUTPUTS = 20
@@ -42,9 +44,12 @@ class Run:
 
 def runtimes_of(op: Op, kernel: str | None = None) -> list[str]:
     """The runtimes that have a kernel for the op, with the reference first."""
-    if op._definition is None:
-        return ["tensorflow", "litert"]
-    return ["tensorflow", "litert", "numpy"][bool(op._definition.implements and kernel) :]
+    if op._is_stock:
+        return [*MODEL_RUNTIMES]
+    names = [*MODEL_RUNTIMES, NUMPY.name]
+    if kernel and not op._is_new:
+        names.remove(TENSORFLOW.name)  # it keeps its own kernel
+    return names
 
 
 def run(
@@ -98,8 +103,7 @@ def error_in_place(error: BaseException) -> str:
     if isinstance(error, Error) or is_runtimes(error):
         return text
     for frame, number in traceback.walk_tb(error.__traceback__):
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in ("tfkit", "tensorflow", "ai_edge_litert", "contextlib"):
+        if is_users(frame.f_code.co_filename):
             source = traceback.FrameSummary(frame.f_code.co_filename, number, "").line
             return f"{text}\nin {frame.f_code.co_name}, line {number}: {source}".rstrip(": ")
     return text

@@ -1,7 +1,8 @@
-"""The decorators that define ops."""
+"""The functions that give users their ops."""
 
 from __future__ import annotations
 
+import copyreg
 import dataclasses
 import dis
 import inspect
@@ -9,26 +10,30 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
 from tfkit._errors import NotFoundError, SpecError
-from tfkit._ops import registry
+from tfkit._ops import pickles, registry
+from tfkit._ops.bodies import NativeBody, PythonBody
 from tfkit._ops.definition import Definition, loading_bundled
-from tfkit._ops.kernel import Body
+from tfkit._ops.kernel import PythonCallable
 from tfkit._ops.op import Op, not_converted
+from tfkit._ops.registry import get_op as get_op
 from tfkit._spec import catalogue
 from tfkit._spec.attr_values import check_attr
 from tfkit._spec.op_spec import OpSpec
 from tfkit._spec.shape_rule import ShapeRule
 from tfkit.fulltype._known_ops import as_type_function
 
+copyreg.pickle(Op, pickles.reduce_op)
+
 
 @overload
-def op(kernel: Body, /, **options: Any) -> Op: ...
+def op(kernel: PythonCallable, /, **options: Any) -> Op: ...
 @overload
 def op(*, name: str, native: str, **options: Any) -> Op: ...
 @overload
-def op(**options: Any) -> Callable[[Body], Op]: ...
+def op(**options: Any) -> Callable[[PythonCallable], Op]: ...
 @not_converted  # type: ignore[misc]
 def op(
-    kernel: Body | None = None,
+    kernel: PythonCallable | None = None,
     /,
     *,
     inputs: Sequence[str] | None = None,
@@ -40,7 +45,7 @@ def op(
     types: Any = None,
     native: str | None = None,
     checked: bool = True,
-) -> Op | Callable[[Body], Op]:
+) -> Op | Callable[[PythonCallable], Op]:
     """Defines an op from a function or a `Kernel` subclass. Defining it again replaces it.
 
     Parameters
@@ -70,7 +75,7 @@ def op(
     """
 
     @not_converted
-    def decorate(body: Body | None) -> Op:
+    def decorate(body: PythonCallable | None) -> Op:
         def option(given: Any, key: str, default: Any) -> Any:
             declared = getattr(body, key, default) if isinstance(body, type) else default
             return declared if given is None else given
@@ -101,7 +106,7 @@ def op(
 @overload
 def implements(name: str, *, native: str, **options: Any) -> Op: ...
 @overload
-def implements(name: str, **options: Any) -> Callable[[Body], Op]: ...
+def implements(name: str, **options: Any) -> Callable[[PythonCallable], Op]: ...
 @not_converted  # type: ignore[misc]
 def implements(
     name: str,
@@ -110,7 +115,7 @@ def implements(
     supports: Mapping[str, Sequence[Any]] | None = None,
     native: str | None = None,
     checked: bool = True,
-) -> Op | Callable[[Body], Op]:
+) -> Op | Callable[[PythonCallable], Op]:
     """Gives LiteRT a kernel for an op that TensorFlow has. TensorFlow keeps its own.
 
     Parameters
@@ -142,7 +147,7 @@ def implements(
     narrowed = _narrow(spec, supports or {})
 
     @not_converted
-    def decorate(body: Body | None) -> Op:
+    def decorate(body: PythonCallable | None) -> Op:
         _check_body(body, f"tfkit.implements({name!r})")
         rule = shapes or (getattr(body, "shapes", None) if isinstance(body, type) else None)
         definition = _definition(narrowed, body, rule, native, None, checked)
@@ -151,7 +156,7 @@ def implements(
     return decorate if native is None else _native_only(decorate)
 
 
-def _native_only(decorate: Callable[[Body | None], Op]) -> Op:
+def _native_only(decorate: Callable[[PythonCallable | None], Op]) -> Op:
     """An op that is complete, though its call may yet turn out to be a decorator's."""
     made = decorate(None)
     made._add_python_kernel = decorate
@@ -160,7 +165,7 @@ def _native_only(decorate: Callable[[Body | None], Op]) -> Op:
 
 def _definition(
     spec: OpSpec,
-    body: Body | None,
+    body: PythonCallable | None,
     shapes: str | None,
     native: str | None,
     types: Any,
@@ -168,20 +173,11 @@ def _definition(
 ) -> Definition:
     _check_runnable(spec)
     rule = None if shapes is None else ShapeRule.parse(shapes, spec)
-    compiled = None
-    if native is not None:
-        from tfkit._native.kernel import load_kernel
-
-        compiled = load_kernel(spec, native, checked=checked)
-        body = None if _is_empty(body) else body
-    return Definition(
-        spec,
-        rule,
-        body,
-        compiled,
-        types=as_type_function(types, spec),
-        is_bundled=loading_bundled.get(),
-    )
+    compiled = None if native is None else NativeBody.build(spec, native, checked)
+    python = None if body is None or (compiled and _is_empty(body)) else PythonBody(body)
+    types = as_type_function(types, spec)
+    definition = Definition(spec, rule, types=types, is_bundled=loading_bundled.get())
+    return definition.with_bodies(compiled, python)
 
 
 def _check_body(body: Any, usage: str) -> None:
@@ -189,7 +185,7 @@ def _check_body(body: Any, usage: str) -> None:
         raise SpecError(f"write @{usage} above a function or a Kernel class, not {body!r}")
 
 
-def _is_empty(body: Body | None) -> bool:
+def _is_empty(body: PythonCallable | None) -> bool:
     """Whether `body` is a function that only gives its name and its docstring."""
     return inspect.isfunction(body) and all(
         step.argval is None or step.opname == "RESUME" for step in dis.get_instructions(body)

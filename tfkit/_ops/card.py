@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tfkit._arrays import dtypes
 from tfkit._display import Card, Cell, Code, Fields, Part, Section, Text
+from tfkit._ops.bodies import NativeBody
 from tfkit._ops.definition import Definition
 from tfkit._spec import catalogue
 from tfkit._spec.op_spec import OpSpec
@@ -29,8 +30,8 @@ def op_card(spec: OpSpec, definition: Definition | None, signature: inspect.Sign
     subtitle = "TensorFlow's op"
     if definition is not None:
         facts += _definition_facts(definition)
-        if definition.native:
-            source = Code(inspect.cleandoc(f"\n{definition.native.source}"))
+        if native := definition.body("native"):
+            source = Code(inspect.cleandoc(f"\n{native.kernel.source}"))
             folded.append(Section("Native source", [source], folded=True))
         if definition.implements:
             subtitle += ", with a bundled kernel" if definition.is_bundled else ", with your kernel"
@@ -39,10 +40,10 @@ def op_card(spec: OpSpec, definition: Definition | None, signature: inspect.Sign
     return Card(described.title, [*parts, *[Fields(facts)] * bool(facts), *folded], subtitle)
 
 
-def native_dtypes(definition: Definition) -> dict[str, Sequence[str]]:
+def native_dtypes(spec: OpSpec, native: NativeBody | None) -> dict[str, Sequence[str]]:
     """For each type attr, the dtypes that the native kernel takes."""
-    instances = definition.native._instances if definition.native else []
-    taken = {a.name: {each.get(a.name) for each in instances} for a in definition.spec.attrs}
+    instances = native.kernel._instances if native else []
+    taken = {a.name: {each.get(a.name) for each in instances} for a in spec.attrs}
     listed = {name: [d for d in dtypes.ALL if d in found] for name, found in taken.items()}
     return {name: found for name, found in listed.items() if found}
 
@@ -61,9 +62,10 @@ def _tensorflow_facts(spec: OpSpec) -> list[tuple[str, Cell]]:
 
 
 def _definition_facts(definition: Definition) -> list[tuple[str, Cell]]:
-    kernels = [kind for kind in ("native", "python") if getattr(definition, kind)]
+    kernels = [body.kind for body in definition.bodies]
     facts: list[tuple[str, Cell]] = [("kernels", ", ".join(kernels))]
-    facts += [(f"native for {k}", ", ".join(v)) for k, v in native_dtypes(definition).items()]
+    taken = native_dtypes(definition.spec, definition.body("native"))
+    facts += [(f"native for {k}", ", ".join(v)) for k, v in taken.items()]
     if definition.rule:
         facts.append(("shapes", definition.rule.text))
     if not definition.implements:

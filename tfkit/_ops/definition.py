@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
-from tfkit._ops.kernel import Body
+from tfkit._ops.bodies import KINDS, Body
 from tfkit._spec.op_spec import OpSpec
 from tfkit._spec.shape_rule import ShapeRule
-
-if TYPE_CHECKING:
-    from tfkit._native.kernel import NativeKernel
 
 # Set while a bundled module runs, since it is written with the same decorators as a user's.
 loading_bundled = contextvars.ContextVar("loading_bundled", default=False)
@@ -22,12 +19,16 @@ loading_bundled = contextvars.ContextVar("loading_bundled", default=False)
 class Definition:
     spec: OpSpec  # for a kernel of TensorFlow's op, narrowed to what the kernel supports
     rule: ShapeRule | None = None
-    python: Body | None = None
-    native: NativeKernel | None = None
+    bodies: tuple[Body, ...] = ()  # in the order of KINDS
     gradient: Callable[..., Any] | None = None
     types: Any = None  # a full-type function
     implements: bool = False  # TensorFlow has this op, and keeps its own kernel
     is_bundled: bool = False
 
-    def runs_natively(self, attrs: Mapping[str, Any]) -> bool:
-        return self.native is not None and self.native.covers(attrs)
+    def body(self, kind: str) -> Any:
+        return next((body for body in self.bodies if body.kind == kind), None)
+
+    def with_bodies(self, *bodies: Body | None) -> Definition:
+        """Each one takes the place of any of its kind."""
+        by_kind = {body.kind: body for body in (*self.bodies, *bodies) if body}
+        return replace(self, bodies=tuple(by_kind[kind] for kind in KINDS if kind in by_kind))

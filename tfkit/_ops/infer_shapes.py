@@ -1,10 +1,10 @@
-"""Runs a Kernel class's infer_shapes outside any runtime."""
+"""What an op's author says about its shapes: a shape rule, or a Kernel class's infer_shapes."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from tfkit._arrays.casting import Array
 from tfkit._core.kernels.arrays import AttrString
@@ -12,8 +12,21 @@ from tfkit._core.kernels.returned import for_kernel
 from tfkit._ops.definition import Definition
 from tfkit._ops.kernel import shape_function
 from tfkit._spec.nodes import slot_dtypes
+from tfkit._spec.op_spec import OpSpec
+from tfkit._spec.shape_rule import ShapeRule
 
 PartialShape = tuple[int | None, ...] | None
+
+
+class OwnShapes(NamedTuple):
+    spec: OpSpec
+    rule: ShapeRule | None
+    function: Callable[[Any], None] | None
+
+    @classmethod
+    def of(cls, definition: Definition) -> OwnShapes:
+        python = definition.body("python")
+        return cls(definition.spec, definition.rule, shape_function(python and python.code))
 
 
 class _Query:
@@ -42,20 +55,19 @@ class _Query:
 
 
 def kernel_shapes(
-    definition: Definition,
+    own: OwnShapes,
     attrs: Mapping[str, Any],
     shapes: Sequence[PartialShape],
     values: Sequence[Array | None],
 ) -> list[PartialShape] | None:
-    """A shape for each output slot, or None if the op has no infer_shapes."""
-    infer_shapes = shape_function(definition.python)
-    if infer_shapes is None:
+    """Runs infer_shapes outside any runtime, for a shape for each output; None if there is none."""
+    if own.function is None:
         return None
     given = {}
-    for attr in definition.spec.attrs:
+    for attr in own.spec.attrs:
         items = attrs[attr.name] if attr.is_list else [attrs[attr.name]]
         items = for_kernel([AttrString(i) if isinstance(i, bytes) else i for i in items])
         given[attr.name] = items if attr.is_list else items[0]
-    query: Any = _Query(given, shapes, values, len(slot_dtypes(definition.spec.outputs, attrs)))
-    infer_shapes(query)
+    query: Any = _Query(given, shapes, values, len(slot_dtypes(own.spec.outputs, attrs)))
+    own.function(query)
     return list(query.shapes)

@@ -53,16 +53,16 @@ class Kernel:
         """Calls `ctx.set_output_shape(i, shape)` for what `ctx.input_shape(i)` makes known."""
 
 
-Body: TypeAlias = Callable[..., Any] | type[Kernel]
+PythonCallable: TypeAlias = Callable[..., Any] | type[Kernel]
 
 
-def shape_function(body: Body | None) -> Callable[[ShapeContext], None] | None:
+def shape_function(body: PythonCallable | None) -> Callable[[ShapeContext], None] | None:
     if isinstance(body, type) and issubclass(body, Kernel):
         return None if body.infer_shapes is Kernel.infer_shapes else body.infer_shapes
     return None
 
 
-def python_kernel(spec: OpSpec, body: Body) -> PythonKernel:
+def python_kernel(spec: OpSpec, body: PythonCallable) -> PythonKernel:
     if isinstance(body, type):
         return _class_kernel(spec, body)
     return _function_kernel(spec, body)

@@ -5,26 +5,28 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import operator
-import sys
 import threading
-import warnings
 from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
 
+import tfkit
 from tfkit._core.kernels.host import Slot
 from tfkit._display import Card, Drawn
 from tfkit._errors import ArgumentError, NotFoundError, RefusedError, SpecError
 from tfkit._ops.arguments import Caller
+from tfkit._ops.bodies import KINDS, Body, NativeBody
 from tfkit._ops.card import op_card
 from tfkit._ops.definition import Definition, loading_bundled
-from tfkit._ops.kernel import python_kernel, shape_function
-from tfkit._runtimes.interface import RUNTIMES, Runner, Target, adapter
+from tfkit._ops.infer_shapes import OwnShapes
+from tfkit._runtimes.interface import RUNTIMES, Runner, Target
 from tfkit._runtimes.stderr import import_tensorflow
 from tfkit._spec.attr_values import encode_node
 from tfkit._spec.op_spec import OpSpec
+from tfkit._spec.shape_rule import ShapeRule
+from tfkit._user_code import notice
 from tfkit.fulltype._known_ops import announce
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -41,14 +43,6 @@ def not_converted(function: _Function) -> _Function:
     """Keeps AutoGraph from rewriting `function`, and all that it calls, inside a tf.function."""
     function.autograph_info__ = None  # type: ignore[attr-defined]
     return function
-
-
-def notice(message: str) -> None:
-    """Warns at the user's own line."""
-    level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tfkit."):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, stacklevel=level)
 
 
 class Op(Drawn):
@@ -120,9 +114,10 @@ class Op(Drawn):
             The default is the native kernel where there is one that takes the dtypes.
         """
         if runtime not in RUNTIMES:
-            raise ArgumentError(f"there is no runtime {runtime!r}; use one of {RUNTIMES}")
-        if kernel not in (None, "python", "native"):
-            raise ArgumentError(f"kernel must be 'python' or 'native', not {kernel!r}")
+            raise ArgumentError(f"there is no runtime {runtime!r}; use one of {(*RUNTIMES,)}")
+        if kernel not in (None, *KINDS):
+            kinds = " or ".join(map(repr, reversed(KINDS)))
+            raise ArgumentError(f"kernel must be {kinds}, not {kernel!r}")
         self._target(runtime, kernel)
         return self._bound.setdefault((runtime, kernel), BoundOp(self, runtime, kernel))
 
@@ -155,8 +150,6 @@ class Op(Drawn):
         checked : bool
             Whether indexing is bounds-checked.
         """
-        from tfkit._native.kernel import load_kernel
-
         if self._definition is None:
             raise SpecError(
                 f"{self.name} is TensorFlow's op; give LiteRT a kernel for it with "
@@ -168,19 +161,69 @@ class Op(Drawn):
                 f"{self.name} is bundled with tfkit, and a saved model wouldn't carry a change to "
                 f"it; define your own in its place, with tfkit.{usage}, native=source)"
             )
-        native = load_kernel(self._definition.spec, source, checked=checked)
+        native = NativeBody.build(self._definition.spec, source, checked)
         with definition_lock:
-            self._define(dataclasses.replace(self._definition, native=native))
+            self._define(self._definition.with_bodies(native))
+
+    @property
+    def _is_stock(self) -> bool:
+        """Whether this is TensorFlow's op, for which tfkit has no kernel."""
+        return self._definition is None
+
+    @property
+    def _is_new(self) -> bool:
+        """Whether this op is unknown to stock TensorFlow."""
+        return self._definition is not None and not self._definition.implements
+
+    @property
+    def _is_bundled(self) -> bool:
+        return self._definition is not None and self._definition.is_bundled
+
+    @property
+    def _kernel_spec(self) -> OpSpec:
+        """The spec, narrowed to what tfkit's kernels support."""
+        return self._definition.spec if self._definition else self.spec
+
+    @property
+    def _rule(self) -> ShapeRule | None:
+        return self._definition.rule if self._definition else None
+
+    @property
+    def _shapes(self) -> OwnShapes | None:
+        return OwnShapes.of(self._definition) if self._definition else None
+
+    @property
+    def _gradient(self) -> Callable[..., Any] | None:
+        return self._definition.gradient if self._definition else None
+
+    @property
+    def _types(self) -> Any:
+        return self._definition.types if self._definition else None
+
+    @property
+    def _bodies(self) -> tuple[Body, ...]:
+        return self._definition.bodies if self._definition else ()
+
+    def _body(self, kind: str) -> Any:
+        return self._definition.body(kind) if self._definition else None
+
+    def _body_for(
+        self, runtime: str, attrs: Mapping[str, Any], kind: str | None = None
+    ) -> Body | None:
+        """The body that runs a node. None if TensorFlow's own kernel does, or if nothing can."""
+        if runtime == "tensorflow" and not self._is_new:
+            return None
+        return next((b for b in self._bodies if kind in (None, b.kind) and b.covers(attrs)), None)
 
     def _define(self, definition: Definition) -> None:
         """Replaces the definition with one of the same spec, in every node of every runtime."""
         spec, old = definition.spec, self._definition
-        python: list[Any] = [python_kernel(spec, definition.python)] if definition.python else []
-        native = [definition.native] if definition.native else []
-        self._shapes_changed |= shape_function(definition.python) is not None or (
+        every = {body.kind: body.host_kernel(spec) for body in definition.bodies}
+        python = [every["python"]] if "python" in every else []
+        self._shapes_changed |= OwnShapes.of(definition).function is not None or (
             old is not None and old.rule != definition.rule
         )
-        for variant, kernels in (("any", [*native, *python]), ("python", python)):
+        for variant, kernels in (("any", [*every.values()]), ("python", python)):
             parts = spec._serialize(), definition.rule, kernels
             if variant not in self._targets:
                 self._targets[variant] = Target(
@@ -228,10 +271,10 @@ class Op(Drawn):
                     "with tfkit.implements"
                 )
             return self._tensorflow
-        if kernel and getattr(definition, kernel) is None:
-            advice = "register_native or %%kernel" if kernel == "native" else "a decorated function"
+        if kernel and definition.body(kernel) is None:
+            advice = KINDS[kernel].how_to_add
             raise NotFoundError(f"{self.name} has no {kernel} kernel; give it one with {advice}")
-        return self._targets["python" if kernel == "python" and definition.native else "any"]
+        return self._targets["python" if kernel == "python" and self._body("native") else "any"]
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -239,11 +282,6 @@ class Op(Drawn):
 
     def __deepcopy__(self, memo: Any) -> Op:
         return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from tfkit._ops.pickles import reduce_op
-
-        return reduce_op(self)
 
     def __repr__(self) -> str:
         return f"<tfkit.Op {self.name}{self.__signature__}>"
@@ -288,13 +326,13 @@ class BoundOp:
         key = encode_node(self.op.spec, attrs)
         with self._lock:
             version = self.op._kernels_version
-            definition, target = self.op._definition, self.op._target(self.runtime, self.kernel)
-            if self.kernel == "native" and definition and not definition.runs_natively(attrs):
+            target = self.op._target(self.runtime, self.kernel)
+            if self.kernel and not self.op._body_for(self.runtime, attrs, self.kernel):
                 types = [
                     f"{a.name} = {attrs[a.name]}" for a in target.spec.attrs if a.kind == "type"
                 ]
                 raise RefusedError(
-                    f"{self.op.name}: the native kernel can't take {', '.join(types)}"
+                    f"{self.op.name}: the {KINDS[self.kernel].title} can't take {', '.join(types)}"
                 )
             # An interpreter is prepared for one definition's shapes, so a new one needs another.
             if self._prepared_for != version:
@@ -309,11 +347,10 @@ class BoundOp:
     def _prepare(self, target: Target, attrs: Mapping[str, Any]) -> Runner:
         if self.runtime == "litert" and target.slot is None:
             import_tensorflow()
-            from tfkit._ops.delegate.api import delegate
             from tfkit._runtimes.litert import converted_op
 
-            return converted_op.prepare(target, attrs, delegate)
-        return adapter(self.runtime).prepare(target, attrs)
+            return converted_op.prepare(target, attrs, tfkit.delegate)
+        return RUNTIMES[self.runtime].prepare(target, attrs)
 
     @property
     def __signature__(self) -> inspect.Signature:

@@ -25,6 +25,7 @@ import cloudpickle
 
 from tfkit._errors import ArgumentError, BuildError, NotFoundError
 from tfkit._ops import registry
+from tfkit._ops.bodies import Body
 from tfkit._ops.definition import Definition
 from tfkit._ops.op import Op, definition_lock
 from tfkit._spec.op_spec import OpSpec
@@ -43,8 +44,8 @@ _CACHE = type(functools.cache(len))
 
 class _Source(NamedTuple):
     op: Op
-    definition: Definition  # without its native kernel
-    native: tuple[str, bool] | None
+    definition: Definition  # without its bodies
+    bodies: Mapping[str, Callable[[OpSpec, Any], Body]]
     is_needed: bool
 
 
@@ -99,13 +100,13 @@ def _cached(function: Callable[..., Any], parameters: Mapping[str, Any]) -> Any:
 def _source(op: Op, is_needed: bool) -> _Source:
     definition = op._definition
     assert definition is not None
-    native = (kernel.source, kernel.checked) if (kernel := definition.native) else None
-    definition = dataclasses.replace(definition, native=None)
+    bodies = {} if definition.is_bundled else {b.kind: b.sendable() for b in definition.bodies}
+    definition = dataclasses.replace(definition, bodies=())
     if definition.is_bundled:  # the other side has it; only what the user registered must travel
         is_own = getattr(definition.gradient, "__module__", "").startswith("tfkit.")
         gradient = None if is_own else definition.gradient
         definition = Definition(definition.spec, gradient=gradient, is_bundled=True)
-    return _Source(op, definition, native, is_needed)
+    return _Source(op, definition, bodies, is_needed)
 
 
 def _tensorflow_op(name: str) -> Op:
@@ -125,13 +126,9 @@ def _install(source: _Source) -> None:
     op, definition, here = source.op, source.definition, source.op._definition
     if here and definition.is_bundled:
         definition = dataclasses.replace(here, gradient=definition.gradient or here.gradient)
-    if source.native:
-        native = here.native if here and here.spec == definition.spec else None
-        if native is None or (native.source, native.checked) != source.native:
-            from tfkit._native.kernel import load_kernel
-
-            native = load_kernel(definition.spec, source.native[0], checked=source.native[1])
-        definition = dataclasses.replace(definition, native=native)
+    for kind, make in source.bodies.items():
+        old = here.body(kind) if here and here.spec == definition.spec else None
+        definition = definition.with_bodies(make(definition.spec, old))
     if registry._by_interface.get((op.spec._with_doc(""), False)) is op:
         registry._user.pop(op.name, None)  # nothing is dropped here, so there is nothing to warn of
         registry.define(definition, op.spec)
@@ -207,7 +204,7 @@ def unpack(parcel: bytes) -> Any:
 
 
 def reduce_op(op: Op) -> tuple[Any, ...]:
-    """What `Op.__reduce__` returns."""
+    """How `pickle` takes an op."""
     packer = _pack(op)
     parcel = packer.file.getvalue()
     _remember(parcel, packer.ops)

@@ -9,9 +9,10 @@ import sys
 from tfkit._errors import NotFoundError
 from tfkit._ops.bundled import MODULES
 from tfkit._ops.definition import Definition, loading_bundled
-from tfkit._ops.op import Op, by_tensorflow_name, definition_lock, not_converted, notice
+from tfkit._ops.op import Op, by_tensorflow_name, definition_lock, not_converted
 from tfkit._spec import catalogue
 from tfkit._spec.op_spec import OpSpec
+from tfkit._user_code import notice
 from tfkit.fulltype._known_ops import announce
 
 _user: dict[str, Op] = {}
@@ -116,8 +117,8 @@ def define(definition: Definition, spec: OpSpec) -> Op:
 
 
 def _tell_what_changed(previous: Op, old: Definition, op: Op, new: Definition) -> None:
-    parts = {"native kernel": old.native and not new.native, "gradient": old.gradient}
-    if dropped := [part for part, is_dropped in parts.items() if is_dropped]:
+    dropped = [b.title for b in old.bodies if b.kind != "python" and not new.body(b.kind)]
+    if dropped := dropped + ["gradient"] * bool(old.gradient):
         notice(
             f"{op.name} was defined again, which dropped its {' and '.join(dropped)}; "
             "register again whatever still fits"

@@ -1,19 +1,16 @@
-"""What the three adapters have in common."""
+"""The runtimes, and what their adapters have in common."""
 
 from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 from tfkit._arrays.casting import Array
 from tfkit._core.kernels.host import Slot
 from tfkit._runtimes.stderr import import_tensorflow
 from tfkit._spec.op_spec import OpSpec
-
-_ADAPTERS = {"numpy": "direct", "tensorflow": "tensorflow.adapter", "litert": "litert.adapter"}
-RUNTIMES = tuple(_ADAPTERS)
 
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]  # flat inputs to flat outputs
 
@@ -32,12 +29,38 @@ class Target:
     was_traced: bool = False
 
 
-class Adapter(Protocol):
+@dataclass(frozen=True)
+class Runtime:
+    name: str
+    title: str
+    adapter: str  # the module whose `prepare` makes a node
+    imports: tuple[str, ...] = ()  # what a worker that runs it should have imported
+    runs_tensorflows_ops: bool = True
+    library_symbols: str | None = None  # a linker's version script; None if it loads no library
+
     def prepare(self, target: Target, attrs: Mapping[str, Any]) -> Runner:
         """One node with these attrs, all of which are given. A kernel's exception is raised."""
+        if self.name == "tensorflow":
+            import_tensorflow()
+        runner: Runner = importlib.import_module(self.adapter).prepare(target, attrs)
+        return runner
 
 
-def adapter(runtime: str) -> Adapter:
-    if runtime == "tensorflow":
-        import_tensorflow()
-    return importlib.import_module(f"tfkit._runtimes.{_ADAPTERS[runtime]}")
+NUMPY = Runtime("numpy", "NumPy", "tfkit._runtimes.direct", runs_tensorflows_ops=False)
+TENSORFLOW = Runtime(
+    "tensorflow",
+    "TensorFlow",
+    "tfkit._runtimes.tensorflow.adapter",
+    imports=("tfkit._runtimes.tensorflow.adapter",),
+    library_symbols="{ local: *; };",
+)
+LITERT = Runtime(
+    "litert",
+    "LiteRT",
+    "tfkit._runtimes.litert.adapter",
+    imports=("tfkit._runtimes.litert.adapter", "ai_edge_litert.interpreter"),
+    library_symbols="{ global: tflite_plugin_*; local: *; };",
+)
+RUNTIMES = {runtime.name: runtime for runtime in (NUMPY, TENSORFLOW, LITERT)}
+MODEL_RUNTIMES = [name for name, runtime in RUNTIMES.items() if runtime.runs_tensorflows_ops]
+LIBRARY_RUNTIMES = [name for name, runtime in RUNTIMES.items() if runtime.library_symbols]

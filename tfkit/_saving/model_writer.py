@@ -17,7 +17,6 @@ from tfkit._models import missing_ops
 from tfkit._models.backends.tflite_nodes import custom_node
 from tfkit._models.carried.records import interface, record_of
 from tfkit._models.carried.source.packer import unpack
-from tfkit._ops.definition import Definition
 from tfkit._ops.delegate.api import ResolvingDelegate
 from tfkit._ops.delegate.choice import choose
 from tfkit._ops.op import Op, by_tensorflow_name
@@ -83,7 +82,7 @@ def _write_graph(functions: Mapping[str, Any], folder: Path) -> dict[str, Op]:
 def _write_with_ops(functions: Mapping[str, Any], folder: Path) -> None:
     ops = _write_graph(functions, folder)
     if ops:
-        record = _record(op._definition for op in ops.values())
+        record = _record(ops.values())
         try:
             writer.make_plain(folder, {name: op.spec for name, op in ops.items()})
         except tf.errors.OpError as error:
@@ -103,12 +102,12 @@ def _convert(
         content = converter.convert(Path(scratch), functions, ops, quantize, samples, delegate)
     file = TfliteFile(content)
     _check_flex_names(file, ops)
-    definitions = _definitions_used(file, ops)
-    if not definitions:
+    used = _ops_used(file, ops)
+    if not used:
         return content
     rewriter = converter.Rewriter(content)
     rewriter.make_plain({name: op.spec for name, op in ops.items()})
-    rewriter.add_metadata(carried_ops.TFLITE_METADATA, _record(definitions))
+    rewriter.add_metadata(carried_ops.TFLITE_METADATA, _record(used))
     return rewriter.content()
 
 
@@ -136,21 +135,21 @@ def _check_flex_names(file: TfliteFile, ops: Mapping[str, Op]) -> None:
             )
 
 
-def _definitions_used(file: TfliteFile, ops: Mapping[str, Op]) -> Collection[Definition | None]:
+def _ops_used(file: TfliteFile, ops: Mapping[str, Op]) -> Collection[Op]:
     """Those of the new ops that were not folded away, and the user's kernels for other ops."""
     used = []
     for node in dict.fromkeys(map(custom_node, file.custom_operators)):
         if op := ops.get(node.op_name):
-            used.append(op._definition)
+            used.append(op)
         elif (choice := choose(node)).runner == "user" and choice.op:
-            used.append(choice.op._definition)
+            used.append(choice.op)
     return used
 
 
-def _record(definitions: Iterable[Definition | None]) -> bytes:
+def _record(ops: Iterable[Op]) -> bytes:
     records: dict[str, carried_ops.CarriedOp] = {}
-    for definition in {id(each): each for each in definitions if each}.values():
-        record = record_of(definition)
+    for op in dict.fromkeys(ops):
+        record = record_of(op)
         if records.setdefault(record.name, record) != record:
             raise ModelError(
                 f"the model uses two different ops named {record.name}, probably because a part "

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tfkit._arrays.dtypes import DType
 from tfkit._errors import FormatError, SpecError
-from tfkit._spec.attr_values import decode_attr
+from tfkit._spec.stored_attrs import decode_attr
 from tfkit._spec.text.defaults import format_default, format_string
 
 

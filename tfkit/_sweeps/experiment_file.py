@@ -16,9 +16,10 @@ from tfkit._arrays.tensor_spec import MAX_RANK
 from tfkit._checking.samples.space import Space
 from tfkit._checking.samples.values import STYLES
 from tfkit._errors import Error, FormatError
+from tfkit._ops.bodies import KINDS
 from tfkit._ops.op import Op
 from tfkit._ops.registry import get_op
-from tfkit._runtimes.interface import RUNTIMES
+from tfkit._runtimes.interface import MODEL_RUNTIMES, RUNTIMES
 from tfkit._spec.attr_values import check_attr
 from tfkit._sweeps.plan import MAX_TRIALS, Params
 
@@ -111,7 +112,7 @@ def _names(op: Op) -> dict[str, list[str]]:
 def _op_axes(
     op: Op, shared: Mapping[str, Any], own: Mapping[str, Any]
 ) -> Iterator[tuple[str, list[Any]]]:
-    names, given = _names(op), {"runtimes": ["tensorflow", "litert"], **shared, **own}
+    names, given = _names(op), {"runtimes": MODEL_RUNTIMES, **shared, **own}
     if "sizes" in own and "shapes" not in own:
         given.pop("shapes", None)
     tables = {}
@@ -155,9 +156,9 @@ def _op_axes(
             yield f"attrs.{attr.name}", values
     for name, values in tables["inputs"].items():
         yield f"inputs.{name}", axis(name, values, lambda value: value)
-    choices = {"styles": STYLES, "kernels": ("python", "native"), "runtimes": RUNTIMES}
+    choices = {"styles": STYLES, "kernels": [*reversed(KINDS)], "runtimes": [*RUNTIMES]}
     for key, allowed in choices.items():
-        if key in given and (key != "kernels" or op._definition or key in own):
+        if key in given and (key != "kernels" or not op._is_stock or key in own):
             values = axis(key, given[key], lambda value: value)
             if wrong := [value for value in values if value not in allowed]:
                 raise _wrong(key, f"from {list(allowed)}", wrong[0])

@@ -21,6 +21,7 @@ import numpy as np
 
 from tfkit._ops.op import BoundOp, Op
 from tfkit._sweeps import models, sources
+from tfkit._user_code import is_users
 
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 # These come and go with the layout of the source.
@@ -121,7 +122,7 @@ class Walker:
             return [*models.file_digests(path), self.of(options)]
         if callable(value) and "__wrapped__" in getattr(value, "__dict__", ()):
             # A cache or a tf.function, whose state tells only how often it has been called.
-            if not sources.is_users(kind.__module__, _file(kind.__module__)):
+            if not _is_users_module(kind.__module__):
                 options = [getattr(value, n, None) for n in ("_jit_compile", "input_signature")]
                 return self._by_name(value) or self._each([kind, value.__wrapped__, options])
         elif hasattr(kind, "get_weights") and hasattr(kind, "get_config"):
@@ -143,7 +144,7 @@ class Walker:
         if name not in self._is_importable:
             module, path = sys.modules.get(name), _file(name)
             found = module is not None and name not in ("__main__", "__mp_main__")
-            if found and module and path and sources.is_users(name, path):
+            if found and module and path and is_users(path):
                 there = sources.find_file(name)
                 found = there is not None and os.path.realpath(there) == os.path.realpath(path)
                 if not found:
@@ -168,19 +169,13 @@ class Walker:
         return ["imported", module, name]
 
     def _op(self, op: Op) -> list[str]:
-        if (definition := op._definition) is None:
+        if op._is_stock:
             return ["TensorFlow's op", op.name]
-        rule, native = definition.rule, definition.native
-        return self._each(
-            [
-                definition.spec._with_doc("")._serialize(),
-                rule and rule.text,
-                definition.python,
-                native and (native.source, native.checked),
-                definition.gradient,
-                definition.types,
-            ]
-        )
+        # Stored sweeps are found by this digest, so the order is fixed and new parts go last.
+        code = {"python": None, "native": None} | {body.kind: body.code for body in op._bodies}
+        python, native, *others = code.values()
+        spec, rule = op._kernel_spec._with_doc("")._serialize(), op._rule and op._rule.text
+        return self._each([spec, rule, python, native, op._gradient, op._types, *others])
 
     def _function(self, function: types.FunctionType) -> list[str]:
         scope = function.__globals__
@@ -192,7 +187,7 @@ class Walker:
             except ValueError:  # not assigned yet
                 cells.append([])
         used = {}
-        if not self._can_import(home) or sources.is_users(home, _file(home)):
+        if not self._can_import(home) or _is_users_module(home):
             for name, argument in _references(function.__code__):
                 if name in ("LOAD_GLOBAL", "LOAD_NAME"):
                     if argument in scope and argument != "__name__":
@@ -208,6 +203,10 @@ class Walker:
         self.mentions.update(code.co_names)
         self.code_files.add(code.co_filename)
         return self._each(_canonical(code))
+
+
+def _is_users_module(name: str) -> bool:
+    return bool((path := _file(name)) and is_users(path))
 
 
 def _file(module: str) -> str | None:

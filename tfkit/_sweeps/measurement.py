@@ -109,13 +109,12 @@ def _in_double_precision(op: Op, sample: Sample) -> Sample | None:
 
 
 def _reference(op: Op, sample: Sample) -> tuple[str, list[Array]] | None:
-    definition = op._definition
-    if definition is None or definition.implements:
+    if not op._is_new:
         name, bound = "tensorflow", BoundOp(op, "tensorflow", None)
         if op.spec.is_stateful:  # random, most likely
             return None
     else:
-        name = "python" if definition.python else "native"
+        name = "python" if op._body("python") else "native"
         bound = BoundOp(op, "numpy", name)
     for title, each in ((f"{name}, 64-bit", _in_double_precision(op, sample)), (name, sample)):
         try:
@@ -156,9 +155,8 @@ def _errors(op: Op, sample: Sample, outputs: list[Array]) -> dict[str, Any]:
 
 
 def _kernel_that_ran(op: Op, runtime: str, kernel: str | None, sample: Sample) -> str:
-    definition = op._definition
-    if definition and not (definition.implements and runtime == "tensorflow"):
-        return kernel or ("native" if definition.runs_natively(sample.attrs) else "python")
+    if body := op._body_for(runtime, sample.attrs, kernel):
+        return body.kind
     if runtime == "litert":
         converted: Any = op.on("litert")._runner(sample.attrs)
         converted(sample.inputs)

@@ -181,9 +181,7 @@ class Plan:
         self.ops = {name: self._digest(ops[name]) for name in ops if self._looks_up}
         # A new op changes no earlier result, unless it takes the place of another kernel.
         replacing = [
-            self.ops[name]
-            for name in sorted(self.ops)
-            if name in MODULES or getattr(ops[name]._definition, "implements", False)
+            self.ops[name] for name in sorted(self.ops) if name in MODULES or not ops[name]._is_new
         ]
         self.fingerprint = digest(own, *replacing)[:20]
 

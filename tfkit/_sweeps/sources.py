@@ -6,23 +6,15 @@ import ast
 import functools
 import importlib.machinery
 import importlib.util
-import os
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+from tfkit._user_code import is_users
+
 _REFLECTION = frozenset({"eval", "getattr", "globals", "vars"})  # with these, anything may be used
 _DEFINES_OPS = frozenset({"op", "implements"})
-
-
-def is_users(name: str, path: str | None) -> bool:
-    """Whether a module is the user's own, and not installed."""
-    if not path or name.partition(".")[0] == "tfkit" or path.startswith(_STANDARD_LIBRARY):
-        return False
-    return "/site-packages/" not in path and "/dist-packages/" not in path
 
 
 def find_file(name: str) -> str | None:
@@ -77,9 +69,9 @@ def used_sources(modules: Iterable[str], names: Iterable[str]) -> Sources:
                 continue
             seen.add(module)
             top = module.partition(".")[0]
-            if top != module and (home := find_file(top)) and not is_users(top, home):
+            if top != module and (home := find_file(top)) and not is_users(home):
                 continue
-            if (path := find_file(module)) and is_users(module, path):
+            if (path := find_file(module)) and is_users(path):
                 files[module] = path
                 statements = _statements(module, path, Path(path).read_bytes())
                 unused += [(module, index, each) for index, each in enumerate(statements)]

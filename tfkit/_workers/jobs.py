@@ -16,12 +16,11 @@ import cloudpickle
 
 from tfkit._errors import ArgumentError, Error
 from tfkit._ops import pickles, registry
-from tfkit._ops.op import Op, notice
+from tfkit._ops.op import Op
 from tfkit._spec import catalogue
+from tfkit._user_code import is_users, notice
 from tfkit._workers.worker import CannotStart, Place, ThisProcess, Worker
 
-LITERT = ("tfkit._runtimes.litert.adapter", "ai_edge_litert.interpreter")
-TENSORFLOW = ("tfkit._runtimes.tensorflow.adapter",)
 _OWN_PACKAGES = ("tensorflow", "tfkit")
 
 
@@ -75,19 +74,14 @@ def _arrive(imports: Sequence[str], libraries: Sequence[str], parcel: bytes) -> 
 
 
 def _is_from_a_library(op: Op) -> bool:
-    return (op._definition is None or op._definition.implements) and not catalogue.has(op.name)
+    return not op._is_new and not catalogue.has(op.name)
 
 
 def _homes(ops: Sequence[Op]) -> list[Any]:
-    definitions = [op._definition for op in ops if op._definition]
-    names = {getattr(f, "__module__", "") for d in definitions for f in (d.python, d.gradient)}
+    functions = [f for op in ops for f in (op._gradient, *(body.code for body in op._bodies))]
+    names = {getattr(function, "__module__", "") for function in functions}
     modules = [sys.modules[name] for name in names & sys.modules.keys()]
-    return [
-        module
-        for module in modules
-        if "-packages" not in (getattr(module, "__file__", None) or "-packages")
-        and not module.__name__.startswith("tfkit.")
-    ]
+    return [m for m in modules if getattr(m, "__file__", None) and is_users(str(m.__file__))]
 
 
 @contextlib.contextmanager

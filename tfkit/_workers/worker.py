@@ -22,6 +22,7 @@ from typing import Any, Protocol
 
 from tfkit._checking.outcomes import CRASH, HANG, Outcome, failure
 from tfkit._errors import Error
+from tfkit._user_code import is_users
 from tfkit._workers import fork_server
 
 _PATIENCE = 900.0  # seconds, for importing, compiling and converting
@@ -139,9 +140,7 @@ def _last_words(log: str) -> str:
     if fatal := re.search(r"^F\d{4} .*?\] (.*)|^(.*(?:\(\): |corrupt|what\(\)).*)", before, re.M):
         return f": {(fatal[1] or fatal[2]).strip()[:200]}"
     for file, line, function in re.findall(r'File "(.*)", line (\d+) in (\S+)', dump):
-        if "/tfkit/" in file:
-            break
-        if "/lib/python" not in file:
+        if is_users(file):
             return f" in {function}, line {line}"
     return ""
 

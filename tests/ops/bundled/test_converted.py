@@ -145,10 +145,10 @@ def test_a_node_that_is_not_covered_gives_way_to_tensorflow(function, x, flex):
 
 @pytest.mark.parametrize("name", sorted(CASES.keys() - {"Cholesky", "IRFFT"}))
 def test_every_declared_dtype_was_compiled(name):
-    definition = tfkit.get_op(name)._definition
+    op = tfkit.get_op(name)
     assert name in MODULES
-    assert definition.is_bundled
-    assert definition.native.covers({})
-    for attr in definition.spec.attrs:
+    assert op._is_bundled
+    assert op._body("native").covers({})
+    for attr in op._kernel_spec.attrs:
         if attr.type == "type":
-            assert [d for d in attr.allowed if not definition.native.covers({attr.name: d})] == []
+            assert [d for d in attr.allowed if not op._body("native").covers({attr.name: d})] == []

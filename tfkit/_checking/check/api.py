@@ -12,6 +12,7 @@ from tfkit._checking.samples.examples import op_examples, op_source, space_for
 from tfkit._errors import ArgumentError
 from tfkit._ops.op import BoundOp, Op
 from tfkit._ops.registry import get_op
+from tfkit._runtimes.interface import LITERT, TENSORFLOW
 from tfkit._workers import jobs
 
 TIMEOUT = 15.0
@@ -66,7 +67,7 @@ def check(
             return f"tfkit.check({op_source(op)}, seed={seed}{limit})"
         return f"tfkit.check({op_source(op)}, examples={source}, generate=False{limit})"
 
-    modules = (*jobs.LITERT, *jobs.TENSORFLOW, "tfkit._saving.api")
+    modules = (*LITERT.imports, *TENSORFLOW.imports, "tfkit._saving.api")
     make = functools.partial(OpTrials, op)
     with jobs.worker_for(make, ops=[op], modules=modules, timeout=timeout) as place:
         return OpChecks(op, place, line).report(given, space, seed)

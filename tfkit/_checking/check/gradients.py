@@ -66,7 +66,7 @@ class GradientCheck:
             gradients = self._backward(weights)
         except Exception as error:
             is_missing = type(error) is LookupError or "No gradient defined" in str(error)
-            if self._op._definition is None and (is_missing or hasattr(error, "error_code")):
+            if self._op._is_stock and (is_missing or hasattr(error, "error_code")):
                 return skipped("it has no gradient" if is_missing else brief(error))
             name = type(error).__name__
             return failure("gradients", f"the gradient raises {name}: {brief(error)}", name)
@@ -150,7 +150,7 @@ class GradientCheck:
     def _directions(self, gradients: Sequence[Array | None]) -> Iterator[_Direction]:
         for slot, x in enumerate(self._sample.inputs):
             # TensorFlow leaves some inputs of its own ops without a gradient on purpose.
-            if not is_inexact(x) or (gradients[slot] is None and self._op._definition is None):
+            if not is_inexact(x) or (gradients[slot] is None and self._op._is_stock):
                 continue
             is_square = x.ndim > 1 and x.shape[-1] == x.shape[-2]
             is_symmetric = is_square and np.array_equal(x, x.swapaxes(-1, -2))

@@ -68,7 +68,7 @@ def check_inferred(op: Op, sample: Sample, outputs: Sequence[Array]) -> Outcome:
             try:
                 inferred = tensorflow_ops.call(op._tensorflow, inputs, sample.attrs, None)
             except Exception as error:
-                if known == "unknown ranks" or op._definition is None:
+                if known == "unknown ranks" or op._is_stock:
                     continue  # it says no, which misleads nobody
                 problem = f"shape inference fails with {known}: {brief(error)}"
                 return failure("shapes", problem, "raises")

@@ -62,7 +62,7 @@ _UNWRITTEN_IF_EMPTY = {f"{op}{rank}" for op in ("RFFT", "IRFFT") for rank in (""
 
 class OpChecks:
     def __init__(self, op: Op, place: Place, line: Callable[[str], str]) -> None:
-        self._op, self._definition, self._place = op, op._definition, place
+        self._op, self._place = op, place
         free = op._caller.free_attrs
         defaults = {a.name: a.default for a in free if a.has_default and a.kind != "type"}
         self._found = Findings(place, functools.partial(call_arguments, op), line, defaults)
@@ -97,10 +97,9 @@ class OpChecks:
 
     def _home(self, sample: Sample) -> str:
         """Where the op's own answer comes from."""
-        if self._definition is None:
+        if self._op._is_stock:
             return "tensorflow"
-        is_native = self._definition.runs_natively(sample.attrs) or not self._definition.python
-        return "native" if is_native else "python"
+        return (self._op._body_for("numpy", sample.attrs) or self._op._bodies[0]).kind
 
     def _base(self, sample: Sample) -> Outcome:
         return self._runs[self._home(sample)](sample)
@@ -152,7 +151,7 @@ class OpChecks:
 
     def _note_refused_dtypes(self) -> None:
         """NumPy raises ValueError for slips too, which would leave a dtype unchecked unnoticed."""
-        for attr in self._op.spec.attrs if self._definition else ():
+        for attr in () if self._op._is_stock else self._op.spec.attrs:
             if attr.type != "type":
                 continue
             tried = [(s.attrs[attr.name], o) for s, o in self._trials if s.size or not s.inputs]
@@ -165,12 +164,10 @@ class OpChecks:
 
     def _kernels(self) -> dict[str, list[Sample]]:
         """The accepted samples that each kernel takes the dtypes of."""
-        definition, samples = self._definition, self._accepted
-        if definition is None:
-            return {"tensorflow": samples}
-        natives = [sample for sample in samples if definition.runs_natively(sample.attrs)]
-        both = {"native": natives, "python": samples}
-        return {kind: its for kind, its in both.items() if its and getattr(definition, kind)}
+        if self._op._is_stock:
+            return {"tensorflow": self._accepted}
+        taken = {b.kind: [s for s in self._accepted if b.covers(s.attrs)] for b in self._op._bodies}
+        return {kind: samples for kind, samples in taken.items() if samples}
 
     def _check_kernels(self) -> None:
         found, kernels, is_stateful = self._found, self._kernels(), self._op.spec.is_stateful
@@ -178,13 +175,13 @@ class OpChecks:
             which = f", {kernel}" if len(kernels) > 1 else ""
             repeats = self._only(("repeats",), "repeats", kernel)
             if is_stateful:
-                is_steady = self._definition is not None and not any(
+                is_steady = not self._op._is_stock and not any(
                     repeats(sample).failed for sample in samples
                 )
                 found.skip(f"repeats{which}", "it is stateful")
             else:
                 is_steady = found.examine(f"repeats{which}", repeats, samples)
-            if self._definition is not None:
+            if not self._op._is_stock:
                 writes = self._only(("outputs",), "writes_outputs", kernel, is_steady)
                 is_steady &= found.examine(f"outputs{which}", writes, samples)
             self._is_steady &= is_steady
@@ -199,7 +196,7 @@ class OpChecks:
         if len(kernels) > 1:
             samples = [s for s in (*self._accepted, *self._refused) if self._home(s) == "native"]
             found.examine("Python = native", self._kernels_agree, samples)
-        if self._definition is not None:
+        if not self._op._is_stock:
             is_clean = all(each.check != "inputs" for each in found.failures)
             count = len(self._accepted) * is_clean
             found.rows["inputs"] = Row("inputs", "passed" if is_clean else "failed", count)
@@ -211,7 +208,7 @@ class OpChecks:
             if not (plain := self._runs[place](sample)).ok:
                 return Outcome("refused", plain.message)
             outcome = self._ask(method, place, sample, *more)
-            if outcome.check in checks and self._definition is not None:
+            if outcome.check in checks and not self._op._is_stock:
                 return replace(outcome, message=f"in {_SUBJECTS[place]}, {outcome.message}")
             return outcome
 
@@ -224,7 +221,7 @@ class OpChecks:
             return skipped(ours.message)
         if (theirs := runs[1](sample)).status in ("failed", "skipped"):
             return theirs
-        places = [_SUBJECTS[home if check == "kernels" or not self._definition else "numpy"]]
+        places = [_SUBJECTS[home if check == "kernels" or self._op._is_stock else "numpy"]]
         places.append(_SUBJECTS[other])
         is_comparable = self._is_steady and (
             not self._op.spec.is_stateful or other in ("python", "numpy", "litert")
@@ -261,28 +258,28 @@ class OpChecks:
         self._found.notes.setdefault(topic, f"With {call}: {text}.")
 
     def _check_runtimes(self) -> None:
-        found, definition = self._found, self._definition
+        found, op = self._found, self._op
         samples = [*self._accepted, *self._refused]
 
         def agree(name: str, other: str, chosen: Sequence[Sample]) -> None:
             found.examine(name, functools.partial(self._agree, "runtimes", other), chosen)
 
-        if definition is None:
+        if op._is_stock:
             tame = [s for s in self._accepted if s.label in (GIVEN, ORDINARY)]
             converted = few_nodes(tame, lambda s: (self._node(s), *map(np.shape, s.inputs)), 3)
             agree("LiteRT", "litert", converted)
         else:
             found.examine("LiteRT", self._litert_agrees, samples)
-        if definition is not None and definition.implements:
+        if not op._is_stock and not op._is_new:
             found.examine("TensorFlow's kernel", self._reference_agrees, samples)
             return
-        if definition is not None:
+        if op._is_new:
             agree("eager", "tensorflow", samples)
-        shapes = self._only((), "infers_shapes", "tensorflow" if definition is None else "numpy")
+        shapes = self._only((), "infers_shapes", "tensorflow" if op._is_stock else "numpy")
         distinct = self._spread(self._accepted, lambda s: (self._node(s), s.size < 2 and s.size))
         if found.examine("shapes", shapes, few_nodes(distinct, self._node, _MOST_TRACES)):
             traces = few_nodes(self._accepted, self._node, _MOST_TRACES)
-            agree("traced", "traced", [*traces, *(self._refused[:4] if definition else ())])
+            agree("traced", "traced", [*traces, *(self._refused[:4] if op._is_new else ())])
         else:
             found.skip("traced", "its shapes are wrong")
 
@@ -321,13 +318,13 @@ class OpChecks:
         return outcome
 
     def _check_gradient(self) -> None:
-        found, definition = self._found, self._definition
-        if definition is not None and (definition.implements or definition.gradient is None):
-            reason = "TensorFlow keeps its own" if definition.implements else "it has no gradient"
+        found, op = self._found, self._op
+        if not op._is_stock and op._gradient is None:
+            reason = "it has no gradient" if op._is_new else "TensorFlow keeps its own"
             return found.skip("gradients", reason)
         if self._op.spec.is_stateful or not self._is_steady:
             return found.skip("gradients", "its results vary from call to call")
-        labels = (GIVEN, ORDINARY, "size 0", "size 1") if definition else (GIVEN, ORDINARY)
+        labels = (GIVEN, ORDINARY, "size 0", "size 1") if op._is_new else (GIVEN, ORDINARY)
         samples = [
             sample
             for sample in self._accepted
@@ -342,13 +339,13 @@ class OpChecks:
             signs = [is_inexact(array) and bool((array.real < 0).any()) for array in sample.inputs]
             return self._node(sample), *shapes, *signs
 
-        place = "numpy" if definition else "tensorflow"
+        place = "numpy" if op._is_new else "tensorflow"
         chosen = self._spread(samples, kind)
         chosen = [*chosen[:40], *(s for s in samples[:12] if s not in chosen)]
-        generated = [s for s in samples if definition and s.label == ORDINARY]
+        generated = [s for s in samples if op._is_new and s.label == ORDINARY]
         chosen += map(_spread_out, sorted(generated, key=lambda s: abs(s.size - 24))[:3])
         probe = self._only((), "has_right_gradient", place, False)
-        if found.examine("gradients", probe, chosen) and definition:
+        if found.examine("gradients", probe, chosen) and op._is_new:
             traces = self._spread(samples, self._node)[:_MOST_GRADIENT_TRACES]
             found.examine("gradients, traced", self._traced_gradient_agrees, traces)
         return None
@@ -397,13 +394,13 @@ class OpChecks:
         self._found.add(sample, outcome, before if len(before) == 1 else None)
 
     def _check_reloading(self) -> None:
-        found, definition = self._found, self._definition
-        if definition is None:
+        found, op = self._found, self._op
+        if op._is_stock:
             return found.skip("reloaded", "a model does not carry TensorFlow's own op")
         if found.failures:
             return found.skip("reloaded", "other checks failed")
         try:
-            record = record_of(definition)
+            record = record_of(op)
         except Error as error:
             return found.skip("reloaded", f"its source can't travel: {brief(error)}")
         samples = self._samples_to_reload()
@@ -414,7 +411,7 @@ class OpChecks:
                 jobs.worker_for(make, ops=[self._op], modules=(), timeout=timeout)
             )
             found.places.append(place)
-            for suffix in (".tflite",) if definition.implements else ("", ".tflite"):
+            for suffix in ("", ".tflite") if op._is_new else (".tflite",):
                 run = remembering(functools.partial(self._reloaded, place, suffix))
                 probe = functools.partial(self._agree, "reloaded", suffix, run=run)
                 found.examine(_SUBJECTS[suffix].removeprefix("a "), probe, samples)
@@ -435,7 +432,7 @@ class OpChecks:
         )
         wanted = {self._node(first), self._node(other)}
         # The converter may swap in a builtin for TensorFlow's op, with edge cases of its own.
-        is_ours = self._definition is not None and not self._definition.implements
+        is_ours = self._op._is_new
         return [
             sample
             for sample in self._accepted

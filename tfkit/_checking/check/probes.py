@@ -21,17 +21,17 @@ from tfkit._checking.outcomes import PASSED, Outcome, attempt, failure, skipped
 from tfkit._checking.samples.space import GIVEN, ORDINARY, Sample, slot_names
 from tfkit._core.kernels.guard import GuardedKernel, call_poisoned
 from tfkit._core.kernels.host import Slot
+from tfkit._ops.bodies import KINDS
 from tfkit._ops.delegate.api import delegate
-from tfkit._ops.kernel import python_kernel
 from tfkit._ops.op import Op
-from tfkit._runtimes.interface import Runner, Target, adapter
+from tfkit._runtimes.interface import NUMPY, RUNTIMES, Runner, Target
 from tfkit._spec.attr_values import encode_node
 from tfkit._workers import worker
 
 # As floats: zero, a large number of either sign, and NaN.
 _POISONS = (0x00, 0x4B, 0xCA, 0xFF)
 _THREADS = 4
-_KERNELS = ("python", "native")
+
 _WHOSE_KERNEL = {
     "user": "your kernel",
     "bundled": "tfkit's bundled kernel",
@@ -52,7 +52,7 @@ class OpTrials:
         """A stateful op is called twice on a new node, so that its state is compared too."""
 
         def call() -> list[Array]:
-            if place == "tensorflow" and self._op._definition is None and sample.label != GIVEN:
+            if place == "tensorflow" and self._op._is_stock and sample.label != GIVEN:
                 from tfkit._checking.check.graphs import vet_shapes
 
                 vet_shapes(self._op, sample)
@@ -92,8 +92,8 @@ class OpTrials:
 
     def _prepare(self, place: str, sample: Sample) -> Runner:
         op, attrs = self._op, sample.attrs
-        if place in _KERNELS:
-            return adapter("numpy").prepare(self._guarded(place), attrs)
+        if place in KINDS:
+            return NUMPY.prepare(self._guarded(place), attrs)
         if place == "traced":
             from tfkit._checking.check.graphs import traced
 
@@ -113,15 +113,12 @@ class OpTrials:
             )
         if self._kernel == "native":
             op.on(runtime, kernel="native")._runner(attrs)  # refuses a dtype that it lacks
-        return adapter(runtime).prepare(target, attrs)
+        return RUNTIMES[runtime].prepare(target, attrs)
 
     def _guarded(self, kind: str, seconds: float = 0) -> Target:
-        definition = self._op._definition
-        assert definition is not None
-        spec, kernel = definition.spec, getattr(definition, kind)
-        kernel = python_kernel(spec, kernel) if kind == "python" else kernel
-        guarded = GuardedKernel(kernel, seconds=seconds)
-        return Target(spec, Slot(spec._serialize(), definition.rule, [guarded]))
+        spec = self._op._kernel_spec
+        guarded = GuardedKernel(self._op._body(kind).host_kernel(spec), seconds=seconds)
+        return Target(spec, Slot(spec._serialize(), self._op._rule, [guarded]))
 
     def _explained(self, outcome: Outcome, sample: Sample) -> Outcome:
         found = re.search(r": guard (input|output|unsteady) (\d+)$", outcome.message)
@@ -184,8 +181,7 @@ class OpTrials:
         """Calls one node from several threads, each with values of its own."""
         if place == "native":  # it is too quick to overlap, unless it is called in a loop
             alone, runner = (
-                adapter("numpy").prepare(self._guarded(place, seconds), sample.attrs)
-                for seconds in (0, 0.02)
+                NUMPY.prepare(self._guarded(place, seconds), sample.attrs) for seconds in (0, 0.02)
             )
         else:
             alone = runner = self._runner(place, sample)

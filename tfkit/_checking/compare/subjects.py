@@ -23,25 +23,25 @@ from tfkit._models.api import load
 from tfkit._models.backends.tflite import LiteBackend
 from tfkit._models.signature import Signature
 from tfkit._ops.op import BoundOp
-from tfkit._workers import jobs, worker
+from tfkit._runtimes.interface import LITERT, RUNTIMES, TENSORFLOW
+from tfkit._workers import worker
 
-_RUNTIMES = {"numpy": "NumPy", "tensorflow": "TensorFlow", "litert": "LiteRT"}
 WITH_DELEGATE, WITHOUT_DELEGATE = "with its default delegate", "without its default delegate"
 
 
 class OpSide:
     def __init__(self, bound: BoundOp) -> None:
         self.op, self._runtime, self._kernel = bound.op, bound.runtime, bound.kernel
-        self.is_converted = self._runtime == "litert" and self.op._definition is None
+        self.is_converted = self._runtime == "litert" and self.op._is_stock
         self.paths = (WITH_DELEGATE, WITHOUT_DELEGATE) if self.is_converted else ("",)
         self.input_names = [arg.name for arg in self.op.spec.inputs]
         kernel = f", kernel={self._kernel!r}" if self._kernel else ""
         self.source = f"{op_source(self.op)}.on({self._runtime!r}{kernel})"
-        self.place = _RUNTIMES[self._runtime] + (f" ({self._kernel} kernel)" if kernel else "")
+        self.place = RUNTIMES[self._runtime].title + (f" ({self._kernel} kernel)" if kernel else "")
         self.name = self.op.name
         needs_tensorflow = self.is_converted or self._runtime == "tensorflow"
-        self.modules = jobs.TENSORFLOW * needs_tensorflow
-        self.modules += jobs.LITERT * (self._runtime == "litert")
+        self.modules = TENSORFLOW.imports * needs_tensorflow
+        self.modules += LITERT.imports * (self._runtime == "litert")
 
     def examples(self, given: Any) -> list[Sample]:
         return op_examples(self.op, given, "inputs")
@@ -94,7 +94,7 @@ class SignatureSide:
         self.paths = (WITH_DELEGATE, WITHOUT_DELEGATE) if self._is_lite else ("",)
         self.place = "LiteRT" if self._is_lite else "TensorFlow"
         self.name = backend.path.name
-        self.modules = jobs.LITERT if self._is_lite else jobs.TENSORFLOW
+        self.modules = LITERT.imports if self._is_lite else TENSORFLOW.imports
         self.input_names = [port.spec.name for port in signature._info.inputs if not port.optional]
         self.all_input_names = set(signature.inputs)
         options = f", {list(backend.tags)!r}" * (backend.tags not in ((), ("serve",)))

@@ -65,7 +65,7 @@ def space_for(op: Op, given: Sequence[Sample], option: str) -> Space | None:
 
 
 def obstacle(op: Op, space: Space) -> str:
-    if op._definition is None and op.spec.is_stateful and catalogue.has(op.name):
+    if op._is_stock and op.spec.is_stateful and catalogue.has(op.name):
         return "it is stateful, and such ops of TensorFlow's may write files or wait for ever"
     return space.obstacle()
 

@@ -24,6 +24,7 @@ from tfkit._checking.samples.examples import obstacle
 from tfkit._checking.samples.space import Plan, Sample, Sizes, Space
 from tfkit._checking.samples.values import AWKWARD_STYLES, STYLES
 from tfkit._ops.op import Op
+from tfkit._runtimes.interface import TENSORFLOW
 from tfkit._spec import nodes
 from tfkit._spec.shape_rule import Symbol
 from tfkit._workers import jobs
@@ -336,7 +337,7 @@ def find_accepted(op: Op, seed: int = 0) -> Sample | None:
     space = Space.of_op(op)
     if obstacle(op, space):
         return None
-    runtime, modules = ("numpy", ()) if op._definition else ("tensorflow", jobs.TENSORFLOW)
+    runtime, modules = ("tensorflow", TENSORFLOW.imports) if op._is_stock else ("numpy", ())
     make = functools.partial(OpTrials, op)
     with jobs.worker_for(make, ops=[op], modules=modules, timeout=_GUESS_SECONDS) as place:
         search = Search(space, functools.partial(place.call, "run", runtime), seed)

@@ -80,8 +80,7 @@ class Space:
 
     @classmethod
     def of_op(cls, op: Op) -> Space:
-        definition = op._definition
-        spec, rule = (definition.spec, definition.rule) if definition else (op.spec, None)
+        spec, rule = op._kernel_spec, op._rule
         return cls(spec.inputs, spec.attrs, rule.inputs if rule else None)
 
     @classmethod

@@ -25,14 +25,14 @@ from tfkit._inference.shapes.tensor_facts import (
 from tfkit._inference.shapes.tensor_lists import with_items
 from tfkit._inference.targets.inlining import arg_dtypes
 from tfkit._ops.infer_shapes import kernel_shapes
-from tfkit._ops.kernel import shape_function
 from tfkit._runtimes.stderr import import_tensorflow
-from tfkit._spec.attr_values import check_attr, decode_attr
+from tfkit._spec.attr_values import check_attr
 from tfkit._spec.protos import message_class
+from tfkit._spec.stored_attrs import decode_attr
 from tfkit.fulltype._operations import Operation
 
 if TYPE_CHECKING:
-    from tfkit._ops.definition import Definition
+    from tfkit._ops.infer_shapes import OwnShapes
     from tfkit._runtimes.tensorflow.shape_functions import ShapeFunctions
 
 _READS_FLOATS = ("Range", "LinSpace")
@@ -44,8 +44,8 @@ _NEEDS_SCALAR_VALUES = ("QueueDequeueManyV2",)
 class Forms:
     """Makes one `Form` for all the nodes that have the same op and attrs."""
 
-    def __init__(self, definitions: Mapping[str, Definition]) -> None:
-        self._definitions = definitions
+    def __init__(self, own_shapes: Mapping[str, OwnShapes]) -> None:
+        self._own_shapes = own_shapes
         self._forms: dict[tuple[Any, ...], Form] = {}
         self._attr_names: dict[Operation, list[str]] = {}
 
@@ -65,8 +65,8 @@ class Forms:
             for name, encoded in zip(names, key[1:], strict=True):
                 if encoded is not None:
                     bare.attr[name].ParseFromString(encoded)
-            definition = self._definitions.get(operation.name)
-            form = self._forms[key] = Form(operation, bare, definition, self)
+            own = self._own_shapes.get(operation.name)
+            form = self._forms[key] = Form(operation, bare, own, self)
         return form
 
     @functools.cached_property
@@ -81,9 +81,9 @@ class Form:
     """An op with its attrs. It remembers the outputs for each set of inputs."""
 
     def __init__(
-        self, operation: Operation, node: Any, definition: Definition | None, forms: Forms
+        self, operation: Operation, node: Any, own: OwnShapes | None, forms: Forms
     ) -> None:
-        self.operation, self.node, self.definition, self._forms = operation, node, definition, forms
+        self.operation, self.node, self.own, self._forms = operation, node, own, forms
         self._args = [arg for arg in operation.inputs for _ in range(operation.length(node, arg))]
         self.input_dtypes = list(map(read_dtype, arg_dtypes(operation, node, operation.inputs)))
         outputs = arg_dtypes(operation, node, operation.outputs)
@@ -97,11 +97,11 @@ class Form:
     @functools.cached_property
     def attrs(self) -> dict[str, Any]:
         """The attrs of one of tfkit's ops, as checked Python values."""
-        assert self.definition is not None
+        assert self.own is not None
         try:
             return {
                 attr.name: check_attr(attr, decode_attr(self.attr(attr.name).SerializeToString()))
-                for attr in self.definition.spec.attrs
+                for attr in self.own.spec.attrs
             }
         except ArgumentError as error:
             raise InferenceError(str(error)) from None
@@ -155,26 +155,26 @@ class Form:
 
     @property
     def _reads_floats(self) -> bool:
-        return self.definition is not None or self.operation.name in _READS_FLOATS
+        return self.own is not None or self.operation.name in _READS_FLOATS
 
     def _compute(self, inputs: Sequence[Fact]) -> list[Fact]:
-        if self.definition is None:
+        if self.own is None:
             op = self.operation.name
             outputs = with_names(self._by_tensorflow, inputs)
             outputs = values.with_combined_names(op, inputs, outputs)
             outputs = with_items(op, self.attr, inputs, outputs)
             return values.with_values(op, self.attr, inputs, outputs)
         outputs = self.unknown
-        if self.definition.rule is not None:
+        if self.own.rule is not None:
             shapes = iter(fact.shape for fact in inputs)
             counts, lengths = (
                 [self.operation.length(self.node, arg) for arg in args]
                 for args in (self.operation.inputs, self.operation.outputs)
             )
             grouped = [[next(shapes) for _ in range(count)] for count in counts]
-            ruled = apply_rule(self.definition.rule, self.attrs, grouped, lengths)
+            ruled = apply_rule(self.own.rule, self.attrs, grouped, lengths)
             outputs = [Fact(f.dtype, shape) for f, shape in zip(outputs, ruled, strict=True)]
-        if shape_function(self.definition.python) is not None:
+        if self.own.function:
             pairs = list(zip(outputs, with_names(self._by_kernel, inputs), strict=True))
             for a, b in pairs:
                 if conflict(a.shape, b.shape):
@@ -205,7 +205,7 @@ class Form:
         ]
 
     def _by_kernel(self, inputs: Sequence[Any]) -> list[Fact]:
-        assert self.definition is not None
+        assert self.own is not None
         attrs = self.attrs
         arrays = [
             np.array(fact.value, fact.dtype.numpy).reshape(fact.shape)
@@ -214,7 +214,7 @@ class Form:
             for fact in inputs
         ]
         try:
-            shapes = kernel_shapes(self.definition, attrs, [f.shape for f in inputs], arrays) or []
+            shapes = kernel_shapes(self.own, attrs, [f.shape for f in inputs], arrays) or []
         except Exception as error:
             raise MismatchError(f"infer_shapes raised {type(error).__name__}: {error}") from None
         if any(size is not None and size < 0 for shape in shapes for size in shape or ()):

@@ -48,7 +48,7 @@ class Shapes:
         self.mismatches: dict[int, list[MismatchError]] = {}
         self.recorded: set[Edge] = set()  # tensors whose shapes the graph's own record narrowed
         self._calls: dict[int, tuple[int, int | None]] = {}  # each one's state, and its branch
-        self._forms = Forms(program.definitions)
+        self._forms = Forms(program.own_shapes)
         self._inputs: dict[int, list[Input]] = {}
         for given in program.inputs.values():
             self._inputs.setdefault(given.edge[0], []).append(given)

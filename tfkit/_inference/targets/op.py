@@ -31,7 +31,7 @@ def op_program(
         inputs, attrs = _bind(op, args, kwargs, edits)
     except ArgumentError as error:
         raise ArgumentError(f"{op.name}: {error}") from None
-    program, scope, definition = Program(op.name), Scope(), op._definition
+    program, scope = Program(op.name), Scope()
     for index, (name, value) in enumerate(inputs.items()):
         program.inputs[name] = given = as_input((index, 0), value)
         assert given.given is not None
@@ -39,8 +39,8 @@ def op_program(
         step.labels = [name]
         program.steps.append(step)
     operation = program.operation(op.name, op)
-    if definition and definition.rule:  # a kernel for TensorFlow's op may bring a rule too
-        program.definitions[op.name] = definition
+    if op._shapes and op._rule:  # a kernel for TensorFlow's op may bring a rule too
+        program.own_shapes[op.name] = op._shapes
     node = message_class("NodeDef").FromString(encode_node(op.spec, attrs))
     step = Step(op.name, operation, node, scope)
     step.inputs = [(index, 0) for index in range(len(inputs))]

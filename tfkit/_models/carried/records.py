@@ -9,25 +9,28 @@ from typing import Any, NoReturn
 from tfkit._errors import BuildError, Error, ModelError
 from tfkit._formats.carried_ops import CarriedOp, NativeCode, PythonCode
 from tfkit._models.carried.source.packer import pack, unpack
-from tfkit._native.kernel import NativeKernel, load_kernel
 from tfkit._ops import registry
 from tfkit._ops.api import _check_runnable
+from tfkit._ops.bodies import NativeBody, PythonBody
 from tfkit._ops.definition import Definition
-from tfkit._ops.op import Op, by_tensorflow_name, definition_lock, notice
+from tfkit._ops.op import Op, by_tensorflow_name, definition_lock
 from tfkit._spec.op_spec import OpSpec
 from tfkit._spec.shape_rule import ShapeRule
+from tfkit._user_code import notice
 
 # TensorFlow can't forget an op, so models that carry the same one share it.
 _built: dict[CarriedOp, Op] = {}
 _unpacked: dict[int, tuple[Any, PythonCode]] = {}  # by the id of the kernel, which it holds
 
 
-def record_of(definition: Definition) -> CarriedOp:
-    spec, body, native = definition.spec, definition.python, definition.native
-    kind = "bundled" if definition.is_bundled else "implements" if definition.implements else "op"
-    python = None
-    if body is not None and kind != "bundled":
-        python = _unpacked[id(body)][1] if id(body) in _unpacked else pack(spec.name, body)
+def record_of(op: Op) -> CarriedOp:
+    spec, python, native = op._kernel_spec, None, None
+    kind = "bundled" if op._is_bundled else "op" if op._is_new else "implements"
+    if kind != "bundled" and (body := op._body("python")):
+        known = _unpacked.get(id(body.code))
+        python = known[1] if known else pack(spec.name, body.code)
+    if kind != "bundled" and (body := op._body("native")):
+        native = NativeCode(body.kernel.source, bool(body.kernel.checked))
     return CarriedOp(
         spec.name,
         kind,
@@ -35,15 +38,15 @@ def record_of(definition: Definition) -> CarriedOp:
         tuple(map(str, spec.inputs)),
         tuple(map(str, spec.outputs)),
         spec.is_stateful,
-        definition.rule.text if definition.rule else None,
+        op._rule.text if op._rule else None,
         python,
-        NativeCode(native.source, bool(native.checked)) if native and kind != "bundled" else None,
+        native,
     )
 
 
 def is_record_of(record: CarriedOp, op: Op | None) -> bool:
     try:
-        return bool(op and op._definition and record_of(op._definition) == record)
+        return bool(op and not op._is_stock and record_of(op) == record)
     except Error:
         return False
 
@@ -68,12 +71,8 @@ def interface(record: CarriedOp) -> tuple[OpSpec, ShapeRule | None]:
     return spec, None if record.shapes is None else ShapeRule.parse(record.shapes, spec)
 
 
-def build_definition(record: CarriedOp, *, with_python: bool = True) -> Definition:
+def _build_definition(record: CarriedOp, *, with_python: bool = True) -> Definition:
     """Runs and compiles the record's code, which the caller must trust."""
-    if record.kind == "bundled":
-        definition = build_op(record)._definition
-        assert definition is not None
-        return definition
     (spec, rule), body, native = interface(record), None, None
     if record.python and with_python:
         body = unpack(record.name, record.python)
@@ -81,12 +80,21 @@ def build_definition(record: CarriedOp, *, with_python: bool = True) -> Definiti
         spec = spec._with_doc(inspect.cleandoc(body.__doc__ or ""))
     if record.native:
         native = _native_kernel(spec, record.native, is_optional=body is not None)
-    return Definition(spec, rule, body, native, implements=record.kind == "implements")
+    definition = Definition(spec, rule, implements=record.kind == "implements")
+    return definition.with_bodies(native, body and PythonBody(body))
 
 
-def _native_kernel(spec: OpSpec, code: NativeCode, *, is_optional: bool) -> NativeKernel | None:
+def native_op(record: CarriedOp) -> Op:
+    """The op without its Python kernel, which is not run, so its imports need not be installed."""
+    if record.kind == "bundled":
+        return build_op(record)
+    definition = _build_definition(record, with_python=False)
+    return Op(definition.spec, definition)
+
+
+def _native_kernel(spec: OpSpec, code: NativeCode, *, is_optional: bool) -> NativeBody | None:
     try:
-        return load_kernel(spec, code.source, checked=code.checked)
+        return NativeBody.build(spec, code.source, code.checked)
     except BuildError as error:
         if not is_optional:
             raise
@@ -102,7 +110,7 @@ def stand_in(record: CarriedOp) -> Op:
         raise ModelError("its code is not trusted; load the model again with trust_code=True")
 
     spec, rule = interface(record)
-    return Op(spec, Definition(spec, rule, refuse))
+    return Op(spec, Definition(spec, rule, (PythonBody(refuse),)))
 
 
 def build_op(record: CarriedOp) -> Op:
@@ -113,7 +121,7 @@ def build_op(record: CarriedOp) -> Op:
         raise ModelError(f"{record.name} is bundled with a later tfkit than this; upgrade tfkit")
     with definition_lock:
         if record not in _built:
-            definition = build_definition(record)
+            definition = _build_definition(record)
             _built[record] = Op(definition.spec, definition)
         return _built[record]
 
@@ -141,7 +149,7 @@ def _define(record: CarriedOp) -> Op:
         return build_op(record)
     if op := registry.user_op(record.name):
         return op
-    definition = build_definition(record)
+    definition = _build_definition(record)
     theirs = registry.tensorflow_spec(record.name) if definition.implements else None
     return registry.define(definition, theirs or definition.spec)
 

@@ -18,7 +18,6 @@ from tfkit._checking.op_support import search_ops
 from tfkit._display import Card, Drawn, Text
 from tfkit._errors import ArgumentError, BuildError, Error, KernelError, NotFoundError
 from tfkit._notebook import runs
-from tfkit._notebook.magics.definitions import TfkitMagics
 from tfkit._notebook.magics.line_parser import Line, parse_line
 from tfkit._ops import registry
 from tfkit._ops.card import native_dtypes
@@ -84,9 +83,8 @@ class Call:
         )
 
 
-def run(magic: str, shell: Any, text: str, local_ns: Any, *rest: Any) -> Any:
+def run(magic: str, help_text: str, shell: Any, text: str, local_ns: Any, *rest: Any) -> Any:
     """Runs a magic. Only an exception from the user's own kernel keeps its traceback."""
-    help_text = inspect.getdoc(getattr(TfkitMagics, magic)) or ""
     if text.strip() in ("-h", "--help"):
         return print(help_text)
     try:
@@ -144,14 +142,14 @@ def _kernel(call: Call, cell: str | None) -> None:
 
     line = call.parse({"--unchecked": False}, is_alone=True)
     op, is_checked = call.op(line.positional[0]), "--unchecked" not in line.options
-    if op._definition is None:
+    if op._is_stock:
         raise ArgumentError(
             f"{op.name} is TensorFlow's op; first give it a definition with "
             f"tfkit.implements({op.name!r}, shapes=...)"
         )
     if cell is None or not re.search(r"(?m)^\s*[^\s#]", cell):
         comments = f"{cell.strip()}\n" if cell and cell.strip() else ""
-        source = f"%%kernel {call.text.strip()}\n{comments}{kernel_skeleton(op._definition.spec)}"
+        source = f"%%kernel {call.text.strip()}\n{comments}{kernel_skeleton(op._kernel_spec)}"
         call.shell.set_next_input(source.rstrip(), replace=cell is not None)
         note = Card(op.name, [], "here is a skeleton; fill it in, and run it")
     else:
@@ -161,8 +159,8 @@ def _kernel(call: Call, cell: str | None) -> None:
 
 
 def _compiled(op: Op, is_checked: bool) -> str:
-    assert op._definition is not None
-    taken = "; ".join(f"{k} = {', '.join(v)}" for k, v in native_dtypes(op._definition).items())
+    dtypes = native_dtypes(op._kernel_spec, op._body("native"))
+    taken = "; ".join(f"{k} = {', '.join(v)}" for k, v in dtypes.items())
     checks = "" if is_checked else ", without bounds checks"
     return f"native kernel compiled{f' for {taken}' if taken else ''}{checks}"
 

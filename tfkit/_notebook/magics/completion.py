@@ -11,7 +11,6 @@ from IPython.core.getipython import get_ipython
 
 _MAGIC = re.compile(r"(?:^|=)\s*%%?(op|ops|run_op|kernel|infer|check)\s+(.*)$")
 _OPTIONS = {"run_op": ("--on", "--kernel", "--time"), "kernel": ("--unchecked",)}
-_VALUES = {"--on": ("all", "litert", "numpy", "tensorflow"), "--kernel": ("native", "python")}
 
 
 @context_matcher(identifier="tfkit")  # type: ignore[untyped-decorator]
@@ -23,8 +22,8 @@ def match_names(context: Any) -> dict[str, Any]:
     is_whole = True  # whether Python's own names make no sense here
     if word.startswith("--"):
         kind, names = "keyword", list(_OPTIONS.get(magic, ()))
-    elif before and before[-1] in _VALUES:
-        kind, names = "keyword", list(_VALUES[before[-1]])
+    elif before and before[-1] in ("--on", "--kernel"):
+        kind, names = "keyword", _option_values(before[-1])
     elif not before:
         kind, names, is_whole = "function", _op_names(magic), magic != "infer"
     else:
@@ -35,6 +34,13 @@ def match_names(context: Any) -> dict[str, Any]:
         "matched_fragment": word,
         "suppress": is_whole and bool(matches),
     }
+
+
+def _option_values(option: str) -> list[str]:
+    from tfkit._ops.bodies import KINDS
+    from tfkit._runtimes.interface import RUNTIMES
+
+    return sorted(KINDS if option == "--kernel" else ["all", *RUNTIMES])
 
 
 def _op_variables() -> dict[str, Any]:

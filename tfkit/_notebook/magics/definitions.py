@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 from IPython.core.magic import (
@@ -27,7 +28,8 @@ class TfkitMagics(Magics):
     def _run(self, magic: str, line: str, local_ns: Any = None, *rest: Any) -> Any:
         from tfkit._notebook.magics import commands
 
-        return commands.run(magic, self.shell, line, local_ns, *rest)
+        help_text = inspect.getdoc(getattr(self, magic)) or ""
+        return commands.run(magic, help_text, self.shell, line, local_ns, *rest)
 
     @no_var_expand
     @needs_local_scope

@@ -82,7 +82,7 @@ class OpPanel(Panel):
         op, space = self._op, self._space
         plan = space.first_plan()
         attrs = example.attrs if example else plan.attrs
-        taken = {} if op._definition else catalogue.kernel_dtypes(op.name)
+        taken = catalogue.kernel_dtypes(op.name) if op._is_stock else {}
         self._attrs = {}
         for attr in space.attrs:
             value, choices = attrs[attr.name], space.candidates[attr.name]
@@ -110,7 +110,7 @@ class OpPanel(Panel):
 
     def _choose_pattern(self) -> None:
         """Starts with the first pattern that the op takes, and that gives it finite results."""
-        bound = self._op.on("numpy" if self._op._definition else "tensorflow")
+        bound = self._op.on("tensorflow" if self._op._is_stock else "numpy")
         free = [controls for controls in self._inputs.values() if not controls.is_given]
         for pattern in (*list(PATTERNS)[:-2], "random"):
             for controls in free:
@@ -133,7 +133,7 @@ class OpPanel(Panel):
     def _sources(self) -> list[Any]:
         known = variables()
         chosen = [known.get(controls.variable) for controls in self._inputs.values()]
-        return [self._op._definition, registry.user_op(self._op.name), *chosen]
+        return [self._op._bodies, self._op._gradient, registry.user_op(self._op.name), *chosen]
 
     def _draw(self) -> Sequence[Piece]:
         self._followed = self._sources()
@@ -153,15 +153,15 @@ class OpPanel(Panel):
         names = slot_names(op.spec.outputs, sample.attrs)
         table = runs.side_by_side(names, sample.inputs, done, _inferred(op, sample))
         pieces = [table, *_plot(op, sample, names, done), _inputs(op, sample)]
-        if op._definition and registry.user_op(op.name) not in (op, None):
+        if not op._is_stock and registry.user_op(op.name) not in (op, None):
             news = f"{op.name} has been defined again with another spec; explore the new op."
             pieces.insert(0, Text(news, "warn"))
         return pieces
 
     def _columns(self, attrs: Mapping[str, Any]) -> dict[str, BoundOp]:
-        op, definition = self._op, self._op._definition
+        op = self._op
         columns = {name: op.on(name) for name, box in self._runtimes.items() if box.value}
-        has_both = definition and definition.python and definition.runs_natively(attrs)
+        has_both = op._body("python") and op._body_for("numpy", attrs, "native")
         if has_both and "numpy" in columns:
             columns[_PYTHON] = op.on("numpy", kernel="python")
         return columns

@@ -13,9 +13,9 @@ from tfkit._errors import Error
 from tfkit._ops import registry
 from tfkit._ops.op import Op
 from tfkit._spec import catalogue, nodes
-from tfkit._spec.attr_values import decode_attr
 from tfkit._spec.op_spec import OpSpec
 from tfkit._spec.protos import message_class
+from tfkit._spec.stored_attrs import decode_attr
 
 PYTHON_CALLBACKS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 _MAX_SLOTS = 1 << 20
@@ -70,16 +70,14 @@ def choose(
     """Imports no TensorFlow. `own` holds a model's own ops, which come before all others."""
     reasons = []
     for runner, op in _candidates(node, own or {}):
-        assert op._definition is not None
         label = "your kernel" if runner == "user" else "the bundled kernel"
         try:
-            attrs = _fit(op._definition.spec, node)
+            attrs = _fit(op._kernel_spec, node)
         except _Misfit as misfit:
             reasons.append(f"{label} does not fit: {misfit}")
             continue
-        is_native = op._definition.runs_natively(attrs)
-        if is_native or op._definition.python:
-            return Choice(runner, op, is_native, attrs)
+        if body := op._body_for("litert", attrs):
+            return Choice(runner, op, body.kind == "native", attrs)
         reasons.append(f"{label} does not take these dtypes")
     try:
         op, attrs = _tensorflow_kernel(node)

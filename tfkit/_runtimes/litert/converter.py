@@ -28,8 +28,9 @@ from tfkit._errors import ModelError, UnsupportedError
 from tfkit._formats.tflite.reader import TfliteFile
 from tfkit._runtimes.litert.interpreter import Delegate, kernel_errors
 from tfkit._spec import catalogue
-from tfkit._spec.attr_values import decode_attr, encode_node
+from tfkit._spec.attr_values import encode_node
 from tfkit._spec.op_spec import AttrSpec, OpSpec
+from tfkit._spec.stored_attrs import decode_attr
 
 Samples = Callable[[], Iterator[tuple[str, dict[str, Any]]]]  # a signature's key, and its inputs
 

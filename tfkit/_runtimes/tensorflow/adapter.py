@@ -22,8 +22,9 @@ from tfkit._runtimes.interface import Runner, Target
 from tfkit._runtimes.tensorflow.node_function import NodeFunction
 from tfkit._runtimes.tensorflow.op_registry import register
 from tfkit._spec import nodes
-from tfkit._spec.attr_values import FuncValue, encode_attr, encode_node
+from tfkit._spec.attr_values import encode_attr, encode_node
 from tfkit._spec.op_spec import AttrSpec, OpSpec
+from tfkit._spec.stored_attrs import FuncValue
 
 EagerTensor = ops.EagerTensor
 FlatCall = Callable[[Sequence[Any]], list[Any]]

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
-import sysconfig
 from typing import Any
 
-_LIBRARIES = ("tensorflow", "keras", "tf_keras", "tfkit")
+from tfkit._user_code import is_users
+
+_FRAMEWORKS = ("tensorflow", "keras", "tf_keras", "tfkit")
 _IMPORTER = os.path.join("framework", "importer.py")
 
 
@@ -24,12 +25,10 @@ def source_line(graph: Any, function: str, node: str) -> tuple[str, int] | None:
     # Frames outside the traced function tell only what set off the trace.
     starts = [i for i, frame in enumerate(frames) if frame.name == "func_graph_from_py_func"]
     frames = frames[max(starts, default=0) :]
-    files = (getattr(sys.modules.get(name), "__file__", None) for name in _LIBRARIES)
-    own = [os.path.dirname(file) + os.sep for file in files if file]
-    installed = [sysconfig.get_path(name) + os.sep for name in ("purelib", "platlib", "stdlib")]
-    for skipped in (own + installed, own):
-        for frame in reversed(frames):
-            is_generated = "__autograph_generated_file" in frame.filename
-            if not frame.filename.startswith(tuple(skipped)) and not is_generated:
-                return frame.filename, frame.lineno
-    return None
+    # Failing that, the line of a package that the user's model is made with.
+    files = (getattr(sys.modules.get(name), "__file__", None) for name in _FRAMEWORKS)
+    frameworks = tuple(os.path.dirname(file) + os.sep for file in files if file)
+    outside = [f for f in frames if not f.filename.startswith(frameworks)]
+    outside = [f for f in outside if "__autograph_generated_file" not in f.filename]
+    found = [f for f in outside if is_users(f.filename)] or outside
+    return (found[-1].filename, found[-1].lineno) if found else None

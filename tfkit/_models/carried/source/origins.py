@@ -8,18 +8,16 @@ import copy
 import dis
 import functools
 import linecache
-import os
-import site
 import sys
-import sysconfig
 import warnings
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any, TypeAlias
 
+from tfkit._user_code import is_users
+
 FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
 
-_PACKAGE = os.path.realpath(os.path.join(__file__, *[os.pardir] * 4))
 # Python picks among these by what else is in the file, and IPython compiles statements singly.
 _NOISE = frozenset({"PUSH_NULL", "EXTENDED_ARG", "NOP"})
 _JUMPS = frozenset(dis.hasjrel)
@@ -38,18 +36,6 @@ class Stuck(Exception):
         self.names: list[str] = []  # the way to it, innermost first
 
 
-@functools.cache
-def _library_folders() -> tuple[str, ...]:
-    paths = sysconfig.get_paths()
-    folders = [paths["stdlib"], *site.getsitepackages(), site.getusersitepackages(), _PACKAGE]
-    return tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
-
-
-def is_library_path(path: str) -> bool:
-    real = os.path.realpath(path)
-    return "/site-packages/" in f"{path}{real}" or real.startswith(_library_folders())
-
-
 def is_installed(module_name: Any) -> bool:
     """Whether the loaded module of this name can be expected wherever its package is installed."""
     if not isinstance(module_name, str) or module_name == "__main__":
@@ -57,7 +43,7 @@ def is_installed(module_name: Any) -> bool:
     top = module_name.partition(".")[0]
     members = getattr(sys.modules.get(top), "__dict__", {})
     places = [members["__file__"]] if members.get("__file__") else [*members.get("__path__", ())]
-    return all(map(is_library_path, places)) if places else top in sys.stdlib_module_names
+    return not any(map(is_users, places)) if places else top in sys.stdlib_module_names
 
 
 def find_import(value: Any) -> tuple[str, str] | None:

@@ -207,7 +207,7 @@ class _Packer:
         return name
 
     def _op(self, op: Op) -> str:
-        if op._definition and not op._definition.is_bundled:
+        if not op._is_stock and not op._is_bundled:
             raise Stuck(f"is the op {op.name}; move what both kernels share into a plain function")
         return f"{self.expression(get_op)}({op.name!r})"
 

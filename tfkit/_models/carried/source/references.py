@@ -9,7 +9,8 @@ import itertools
 from collections.abc import Callable, Collection
 from types import CodeType
 
-from tfkit._models.carried.source.origins import Stuck, is_library_path, nested_code
+from tfkit._models.carried.source.origins import Stuck, nested_code
+from tfkit._user_code import is_users
 
 
 def strip_annotations(node: ast.AST) -> None:
@@ -110,7 +111,7 @@ def _is_importable_elsewhere(top: str) -> bool:
     if spec is None:
         return True  # an optional dependency
     places = [spec.origin] if spec.has_location else spec.submodule_search_locations or ()
-    return all(is_library_path(str(place)) for place in places)
+    return not any(is_users(str(place)) for place in places)
 
 
 def redirect(node: ast.AST, name: str, target: Callable[[list[str]], tuple[str, int]]) -> None:
