@@ -82,7 +82,7 @@ def test_every_form_of_one_table(run, name, content):
         ("in.csv", CLEAN.replace("\n7,", "\n7.5,"), "row 3, column 'customer': '7.5' is not a who"),
         ("in.csv", CLEAN.replace("\n7,", f"\n{2**63},"), "row 3, column 'customer' must be int64"),
         ("in.csv", CLEAN.replace("\n7,", "\n1.23457E+11,"), "has lost digits"),
-        ("in.csv", CLEAN.replace("3.25", "3,25"), "row 3 has 4 cells for 3 columns"),
+        ("in.csv", CLEAN.replace("3.25", "3,25"), "row 3 has 4 values for 3 columns"),
         ("in.csv", CLEAN.replace("3.25", '"3,25"'), "does not have the decimal point"),
         ("in.csv", CLEAN.replace(",3.25", ""), "before column 'BasketValue'"),
         ("in.csv", CLEAN.replace("10001", '"10001'), "row 3: unexpected end of data"),
@@ -169,7 +169,7 @@ def test_a_first_row_of_nans_is_no_header(run):
 
 
 def test_two_columns_are_not_taken_for_decimal_commas(run):
-    assert "row 1 has 2 cells" in run("plain:total", "1,5\n2,25\n").err
+    assert "row 1 has 2 values" in run("plain:total", "1,5\n2,25\n").err
     assert run("plain:total", "1,5\n2,25\n", "--decimal", ",").out == "sum\n3.75\n"
 
 
@@ -251,8 +251,8 @@ def test_text_is_kept_and_never_becomes_a_formula(run, tmp_path):
     texts = ["=1+1", "+1", "-a", "@x", "\t=1", " =1", " a ", "", "a\rb\n", 'say "hi", ok']
     out = tmp_path / "out.csv"
     run("plain:echo", json.dumps(texts), "--output", out, name="in.json")
-    cells = [cell for (cell,) in csv.reader(out.open(newline=""))][1:]
-    assert cells == [f"'{text}" for text in texts[:6]] + texts[6:]
+    values = [value for (value,) in csv.reader(out.open(newline=""))][1:]
+    assert values == [f"'{text}" for text in texts[:6]] + texts[6:]
     assert (
         run("plain:echo", out.read_bytes().replace(b"t", b"s", 1)).out == out.read_bytes().decode()
     )

@@ -14,7 +14,7 @@ from tfkit._arrays.tensor_spec import MAX_RANK, format_shape
 from tfkit._errors import ArgumentError, FormatError
 from tfkit._formats.signature_info import Sizes
 from tfkit._tables.columns import Field
-from tfkit._tables.values import CellError, Cells
+from tfkit._tables.values import BadValue, Parsers
 
 Dims: TypeAlias = tuple[int, ...]
 
@@ -49,7 +49,7 @@ class Places:
         span = f"{self.row} {first}" if first == last else f"{self.row}s {first} to {last}"
         return f"{self.file}, {span}"
 
-    def cell(self, row: int, name: str) -> str:
+    def value(self, row: int, name: str) -> str:
         return f"{self.rows(row, row)}, {self.column} {name!r}"
 
 
@@ -91,14 +91,14 @@ def cast(value: Any, field: Field, where: str) -> Array:
             if field.dtype == "string" or not isinstance(value, list | str):
                 raise
         # JSON has only text for NaN, and many writers use text for 64-bit integers.
-        parse = Cells(".").scalar_parser(field.dtype)
+        parse = Parsers(".").scalar_parser(field.dtype)
         items = np.array(value, dtype=object)
         parsed = [parse(item) if isinstance(item, str) else item for item in items.ravel()]
         boxed = np.fromiter(parsed, object, len(parsed)).reshape(items.shape)
         return to_array(boxed, field.dtype, where)
     except ArgumentError as error:
         raise FormatError(str(error)) from None
-    except (CellError, ValueError) as error:
+    except (BadValue, ValueError) as error:
         raise FormatError(f"{where}: {error}") from None
 
 
@@ -147,7 +147,7 @@ class _Plan:
         else:
             got = f"has shape {format_shape(given)}" if given else "is a single value"
             raise FormatError(
-                f"{self.places.cell(row, field.name)} {got}, which is not a row of "
+                f"{self.places.value(row, field.name)} {got}, which is not a row of "
                 f"{field.dtype}{format_shape(wanted)}"
             )
 
@@ -169,7 +169,7 @@ class _Plan:
         return Batch(values, where, len(rows), self.stacked)
 
     def _at(self, row: Row, field: Field) -> str:
-        return self.places.cell(row.number, field.name)
+        return self.places.value(row.number, field.name)
 
     def _stack(self, field: Field, rows: list[Row]) -> Array:
         try:

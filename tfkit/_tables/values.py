@@ -1,4 +1,4 @@
-"""Reads the text of a cell as the dtype that the signature wants."""
+"""Reads the text of one value as the dtype that the signature wants."""
 
 from __future__ import annotations
 
@@ -29,8 +29,8 @@ _NUMBER = {".": _written_with(".", ","), ",": _written_with(",", ".")}
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
 
 
-class CellError(ValueError):
-    """What is wrong with a cell; the reader adds where it is."""
+class BadValue(ValueError):
+    """What is wrong with a value; the reader adds where it is."""
 
 
 def _marks_that_fit(text: str) -> list[str]:
@@ -47,7 +47,7 @@ def is_number(text: str) -> bool:
     return bool(_marks_that_fit(_tidy(text)))
 
 
-class Cells:
+class Parsers:
     """Parsers for one file, whose numbers all have the same decimal mark."""
 
     def __init__(self, mark: str | None = None, delimiter: str = ",") -> None:
@@ -67,24 +67,24 @@ class Cells:
             return text
         shown = reprlib.repr(text)
         if not is_number(text) or len(text) > _MAX_DIGITS:
-            raise CellError(f"{shown} is not a number" if text else "it is empty; fill it in")
+            raise BadValue(f"{shown} is not a number" if text else "it is empty; fill it in")
         self.learn([text])
         mark = self._mark or self._likely_mark(text, whole=whole)
         if not (found := _NUMBER[mark].fullmatch(text)):
-            raise CellError(
+            raise BadValue(
                 f"{shown} does not have the decimal {_MARK_NAMES[mark]} that the file's other "
                 "numbers have, or that --decimal names"
             )
         sign, digits, fraction, exponent = found.groups("")
         if not digits + fraction:
-            raise CellError(f"{shown} is not a number")
+            raise BadValue(f"{shown} is not a number")
         return f"{sign}{re.sub('[^0-9]', '', digits)}.{fraction}{exponent}"
 
     def _likely_mark(self, text: str, *, whole: bool) -> str:
         """For a number such as 1,234 that nothing else in the file explains."""
         usual, unusual = ",." if self._delimiter == ";" else ".,"
         if unusual in text or (whole and "," in text):
-            raise CellError(
+            raise BadValue(
                 f"{reprlib.repr(text)} may have a decimal mark or a thousands separator; "
                 "say which is the decimal mark with --decimal . or --decimal ,"
             )
@@ -93,7 +93,7 @@ class Cells:
         return usual
 
     def _float(self, text: str) -> float:
-        # Most cells differ from Python's numbers in the decimal mark at most.
+        # Most values differ from Python's numbers in the decimal mark at most.
         if "_" not in text and (self._mark == "." or "." not in text):
             try:
                 value = float(text.replace(",", ".") if self._mark == "," else text)
@@ -103,7 +103,7 @@ class Cells:
                 pass
         plain = self._plain(text, whole=False)
         if math.isinf(value := float(plain)) and not _NOT_FINITE.fullmatch(plain):
-            raise CellError(f"{reprlib.repr(text)} is too large")
+            raise BadValue(f"{reprlib.repr(text)} is too large")
         return value
 
     def _integer(self, text: str) -> int:
@@ -113,14 +113,14 @@ class Cells:
         try:
             number = Decimal(self._plain(text, whole=True))
         except InvalidOperation:
-            raise CellError(f"{shown} is too large") from None
+            raise BadValue(f"{shown} is too large") from None
         if not number.is_finite() or number != number.to_integral_value():
-            raise CellError(f"{shown} is not a whole number")
+            raise BadValue(f"{shown} is not a whole number")
         if number.adjusted() > _MAX_DIGITS:
-            raise CellError(f"{shown} is too large")
+            raise BadValue(f"{shown} is too large")
         _, digits, exponent = number.as_tuple()
         if int(exponent) > 0 and len(digits) > 3:
-            raise CellError(f"{shown} has lost digits, as spreadsheets do; export it in full")
+            raise BadValue(f"{shown} has lost digits, as spreadsheets do; export it in full")
         return int(number)
 
     def scalar_parser(self, dtype: DType) -> Callable[[str], Any]:
@@ -129,7 +129,7 @@ class Cells:
         return parsers.get(dtype._kind, self._integer)
 
     def parser(self, field: Field) -> Callable[[str], Any]:
-        """For a field with one column, whose cells may hold lists. None stands for no value."""
+        """For a field with one column, which may hold lists. None stands for no value."""
         scalar = self.scalar_parser(field.dtype)
         is_text = field.dtype == "string"
         is_vector = 1 not in field.row_sizes
@@ -161,7 +161,7 @@ def _items(text: str) -> list[str]:
 
 def _boolean(text: str) -> bool:
     if (value := _BOOLEANS.get(text.strip().lower())) is None:
-        raise CellError(f"{reprlib.repr(text)} is not true, false, 1 or 0")
+        raise BadValue(f"{reprlib.repr(text)} is not true, false, 1 or 0")
     return value
 
 
@@ -169,4 +169,4 @@ def _complex(text: str) -> complex:
     try:
         return complex(text.replace(" ", ""))
     except ValueError:
-        raise CellError(f"{reprlib.repr(text)} is not a complex number such as 1+2j") from None
+        raise BadValue(f"{reprlib.repr(text)} is not a complex number such as 1+2j") from None

@@ -84,15 +84,15 @@ def as_one_row(value: Any) -> Any:
 
 
 class Delimited(Writer):
-    """A vector of fixed length gets a column for each value; any other list is JSON in one cell."""
+    """A vector of fixed length gets a column for each value; any other list is one JSON value."""
 
     def __init__(
         self, stream: TextIO, delimiter: str, shapes: Mapping[str, Shape], *, terminal: bool = False
     ) -> None:
         self._stream, self._shapes, self._terminal = stream, shapes, terminal
-        # With \r\n as the terminator, the csv module quotes a cell that holds either one.
+        # With \r\n as the terminator, the csv module quotes a value that holds either one.
         self._writer = csv.writer(self, delimiter=delimiter, lineterminator="\r\n")
-        self._widths: dict[str, int] | None = None  # 0 for an output in one cell
+        self._widths: dict[str, int] | None = None  # 0 for an output in one column
 
     def write(self, line: str) -> None:
         line = line.removesuffix("\r\n")
@@ -117,7 +117,7 @@ class Delimited(Writer):
             width = self._widths[name]
             if width and self._width(name, rows) != width:
                 raise FormatError(f"output {name!r} changes shape from row to row; write .jsonl")
-            columns += [_cells(rows[:, i]) for i in range(width)] if width else [_cells(rows)]
+            columns += [_column(rows[:, i]) for i in range(width)] if width else [_column(rows)]
         self._writer.writerows(zip(*columns, strict=True))
 
 
@@ -127,13 +127,13 @@ def _inert(text: str) -> str:
     return f"'{text}" if is_formula else text
 
 
-def _cells(rows: Any) -> list[Any]:
+def _column(rows: Any) -> list[Any]:
     if isinstance(rows, list) or rows.ndim > 1:
         return [_to_json(row) for row in plain(rows)]
     if rows.dtype == object:
         return [_inert(item.decode(errors="backslashreplace")) for item in rows]
-    cells: list[Any] = plain(rows)
-    return cells
+    values: list[Any] = plain(rows)
+    return values
 
 
 class _Lines(Writer):

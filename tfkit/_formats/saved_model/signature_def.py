@@ -99,16 +99,16 @@ def corrected(info: SignatureInfo, nodes: Mapping[str, Node], producer: int) -> 
         node = nodes.get(node_of(port.tensor))
         if node is None:
             return port
-        slot = port.tensor.rpartition(":")[2]
+        output = port.tensor.rpartition(":")[2]
         shapes = {str(i): shape for i, shape in enumerate(node.shapes("_output_shapes"))}
-        shape = shapes.get(slot)
-        if node.op in _PLACEHOLDERS and "shape" in node.attrs and slot not in shapes:
+        shape = shapes.get(output)
+        if node.op in _PLACEHOLDERS and "shape" in node.attrs and output not in shapes:
             shape = read_shape(node.attr("shape").message(7))
             shape = None if shape == () and producer < _FIRST_WITH_SCALAR_PLACEHOLDERS else shape
         spec = port.spec
-        if _contradicts(spec.shape, shape) or (spec.shape == () and shapes.get(slot, ()) is None):
+        if _contradicts(spec.shape, shape) or (spec.shape == () and shapes.get(output, ()) is None):
             spec = replace(spec, shape=shape)
-        spec = replace(spec, dtype=_dtype_of(node, slot, spec.dtype))
+        spec = replace(spec, dtype=_dtype_of(node, output, spec.dtype))
         optional = port.optional or (is_input and node.op == "PlaceholderWithDefault")
         return replace(port, spec=spec, optional=optional)
 
@@ -126,11 +126,11 @@ def _contradicts(stated: tuple[object, ...] | None, actual: Sizes) -> bool:
     return len(stated) != len(actual) or any(None not in (a, b) and a != b for a, b in pairs)
 
 
-def _dtype_of(node: Node, slot: str, stated: DType) -> DType:
+def _dtype_of(node: Node, output: str, stated: DType) -> DType:
     if node.op in _PLACEHOLDERS:
         return read_dtype(node.attr("dtype").integer(6))
     held = {attr: enum for attr, value in node.attrs.items() if (enum := value.integer(6))}
-    if slot != "0" or not held or stated in map(read_dtype, held.values()):
+    if output != "0" or not held or stated in map(read_dtype, held.values()):
         return stated
     from tfkit._spec import catalogue
 
