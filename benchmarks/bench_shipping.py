@@ -15,6 +15,7 @@ from harness import Result, race, report
 
 import tfkit
 from tfkit._libraries.linker import Export, link_library
+from tfkit._native.toolchain import Toolchain
 from tfkit._ops.bundled import MODULES
 
 SOURCE = """
@@ -82,7 +83,7 @@ def measure() -> Iterator[Result]:
         lite = tfkit.build_library(op, folder / "lite.so", runtime="litert", portable=False)
         # Under another name, since TensorFlow keeps the kernel that an op already has.
         exports = [Export("Twin", op, {})]
-        link_library(exports, folder / "twin.so", "tensorflow", portable=False)
+        link_library(exports, folder / "twin.so", "tensorflow", Toolchain.find(portable=False))
         twin = tf.load_op_library(str(folder / "twin.so")).twin
         for label, (nodes, elements, calls) in CASES.items():
             x = np.random.default_rng(0).normal(size=elements).astype("float32")

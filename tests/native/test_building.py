@@ -21,7 +21,7 @@ def constant(value):
 
 
 def program(value):
-    """A script that prints the result of a cell."""
+    """A script that prints the result of a kernel."""
     return (
         "import tfkit\n"
         f"op = tfkit.op(name='Built', inputs=['x: float'], outputs=['y: float'], "
@@ -174,8 +174,8 @@ def test_objects_with_like_named_helpers_link_together(tmp_path):
             ''',
             checked=True,
             symbol=f"kernel{k}",
-            portable=True,
-        )
+            toolchain=toolchain.Toolchain.find(),
+        ).path
         for k in (1, 2)
     ]
     assert run(["nm", "-g", "--defined-only", objects[0]]).stdout.split()[2:] == ["kernel1"]
@@ -198,7 +198,7 @@ def test_objects_with_like_named_helpers_link_together(tmp_path):
         """
     )
     main = tmp_path / "main"
-    toolchain.run_compiler(
+    toolchain.Toolchain.find().run(
         ["-I", toolchain.INCLUDE, f"{main}.cc", *objects, "-o", main, "-pthread"]
     )
     assert run([main]).stdout == "111\n222\n"

@@ -16,6 +16,7 @@ from tfkit._models.backends.tflite import STOCK_CUSTOM_OPS, LiteBackend
 from tfkit._models.backends.tflite_nodes import custom_node
 from tfkit._models.carried.records import native_op
 from tfkit._models.model import Model
+from tfkit._native.toolchain import Toolchain
 from tfkit._ops import registry
 from tfkit._ops.delegate.choice import choose
 from tfkit._ops.op import Op
@@ -82,7 +83,7 @@ def build_library(
         raise ArgumentError(f"runtime must be 'tensorflow' or 'litert', not {runtime!r}")
     if problems := dict.fromkeys(f"  {n.name}: {n.problem}" for n in needs if n.problem):
         raise BuildError("\n".join(["a library holds only native kernels:", *problems]))
-    link_library(_exports(needs), target, runtime, portable=portable)
+    link_library(_exports(needs), target, runtime, Toolchain.find(portable=portable))
     return target
 
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from tfkit._arrays.dtypes import DType
 from tfkit._errors import BuildError
 from tfkit._files import replacing
-from tfkit._native import cache, toolchain
+from tfkit._native import cache
 from tfkit._native.kernel import compile_object
-from tfkit._native.toolchain import INCLUDE
+from tfkit._native.toolchain import INCLUDE, Toolchain
 from tfkit._ops.op import Op
 from tfkit._runtimes.interface import RUNTIMES
 from tfkit._spec.op_spec import OpSpec
@@ -38,26 +38,24 @@ class Export(NamedTuple):
     dtypes: Mapping[str, Set[DType]]  # those to compile for; a type attr left out gets all
 
 
-def link_library(exports: Sequence[Export], path: Path, runtime: str, *, portable: bool) -> None:
+def link_library(exports: Sequence[Export], path: Path, runtime: str, toolchain: Toolchain) -> None:
     rows, objects = [], {}
     for name, op, dtypes in exports:
         spec, native = _narrowed(op._kernel_spec, dtypes), op._body("native").kernel
         key = cache.digest([spec._serialize(), native.source, str(native.checked)])
         symbol = f"tk_kernel_{key}"
         objects[symbol] = compile_object(
-            spec, native.source, checked=native.checked, symbol=symbol, portable=portable
-        )
+            spec, native.source, checked=native.checked, symbol=symbol, toolchain=toolchain
+        ).path
         rows.append(Row(name, op._kernel_spec, op._rule, symbol))
-    inputs = [_host_object(runtime), *objects.values()]
+    inputs = [_host_object(runtime, toolchain), *objects.values()]
     try:
         with tempfile.TemporaryDirectory(prefix="tfkit-") as scratch:
             table, symbols, library = (Path(scratch, n) for n in ("ops.cc", "ops.map", "ops.so"))
             table.write_text(table_source(rows, runtime), encoding="ascii")
             symbols.write_text(RUNTIMES[runtime].library_symbols or "")
             script = ["-Xlinker", f"--version-script={symbols}"]
-            toolchain.run_compiler(
-                [*_FLAGS, *_LINK_FLAGS, *script, table, *inputs, "-ldl", "-o", library]
-            )
+            toolchain.run([*_FLAGS, *_LINK_FLAGS, *script, table, *inputs, "-ldl", "-o", library])
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path) as new:
                 shutil.copy(library, new)
@@ -75,10 +73,11 @@ def _narrowed(spec: OpSpec, dtypes: Mapping[str, Set[DType]]) -> OpSpec:
     return replace(spec, attrs=tuple(attrs))
 
 
-def _host_object(runtime: str) -> Path:
+def _host_object(runtime: str, toolchain: Toolchain) -> Path:
     def build(target: Path) -> None:
         source = INCLUDE / "tfkit" / "host" / runtime / "export.h"
-        toolchain.run_compiler([*_FLAGS, "-c", "-x", "c++", source, "-o", target])
+        toolchain.run([*_FLAGS, "-c", "-x", "c++", source, "-o", target])
 
     headers = [header.read_bytes() for header in sorted(INCLUDE.rglob("*.h"))]
-    return cache.cached_library("host", [runtime, *_FLAGS[:-1], *headers], build, suffix=".o")
+    key = [runtime, *_FLAGS[:-1], *toolchain.identity]
+    return cache.cached_library("host", [*key, *headers], build, suffix=".o")

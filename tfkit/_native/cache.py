@@ -17,7 +17,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from tfkit._errors import BuildError
-from tfkit._native import toolchain
 
 Build = Callable[[Path], Iterable[str] | None]
 
@@ -67,9 +66,9 @@ def cache_folder() -> Path:
 def _find(folder: Path, stem: str) -> Path | None:
     try:
         record = json.loads((folder / f"{stem}.json").read_bytes())
-        product: Path = folder / record["product"]
-        expected = {product: record["digest"], **record["sources"]}
-        return product if all(_file_digest(p) == d for p, d in expected.items()) else None
+        products: dict[Path, str] = {folder / n: d for n, d in record["products"].items()}
+        is_whole = all(_file_digest(p) == d for p, d in (products | record["sources"]).items())
+        return next(iter(products)) if is_whole else None
     except (OSError, ValueError, LookupError, TypeError):
         return None
 
@@ -80,24 +79,27 @@ def _add(folder: Path, stem: str, suffix: str, build: Build) -> Path:
     with tempfile.TemporaryDirectory(prefix=f"{stem}.building-", dir=folder) as scratch:
         built, record = Path(scratch, f"product{suffix}"), Path(scratch, "record.json")
         sources = {path: _file_digest(path) for path in build(built) or ()}
-        content = _file_digest(built)
+        files = [built, *Path(scratch).glob("product.json")]
         # The loader knows a library by its path, so other contents must get another one.
-        name = f"{stem}-{content[:8]}{suffix}"
-        record.write_text(json.dumps({"product": name, "digest": content, "sources": sources}))
-        os.replace(built, folder / name)
+        name = f"{stem}-{digest(map(_file_digest, files))[:8]}"
+        products = {name + file.suffix: _file_digest(file) for file in files}
+        record.write_text(json.dumps({"products": products, "sources": sources}))
+        for file in files:
+            os.replace(file, folder / (name + file.suffix))
         os.replace(record, folder / f"{stem}.json")
-    return folder / name
+    return folder / (name + suffix)
 
 
 def cached_library(
     name: str, key_parts: Iterable[str | bytes], build: Build, *, suffix: str = ".so"
 ) -> Path:
-    """The file for `key_parts` and the present toolchain, built now unless it is in the cache.
+    """The file for `key_parts`, built now unless it is in the cache.
 
     `build` writes the path that it is given, whose folder is its own scratch space. It may return
-    the paths of further files that it read; a change to one of them then causes a new build.
+    the paths of further files that it read; a change to one of them then causes a new build. A
+    .json file that it writes beside the product stays beside it.
     """
-    stem = f"{name}-{digest([*key_parts, *toolchain.identity()])}"
+    stem = f"{name}-{digest(key_parts)}"
     if found := _find(_preferred_folder(), stem):
         return found
     import filelock

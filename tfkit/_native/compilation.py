@@ -1,11 +1,11 @@
-"""From a cell's source to an object file or a library, for every dtype that it can take."""
+"""From a kernel's source to an object file or a library, for every dtype that it can take."""
 
 from __future__ import annotations
 
 import itertools
+import json
 import math
 import os
-import platform
 import re
 import threading
 from collections.abc import Iterator
@@ -13,9 +13,9 @@ from pathlib import Path
 
 from tfkit._arrays.dtypes import DType
 from tfkit._errors import BuildError
-from tfkit._native import diagnostics, toolchain
+from tfkit._native import diagnostics
 from tfkit._native.dialect.tree import CellError
-from tfkit._native.toolchain import INCLUDE, CompilerError
+from tfkit._native.toolchain import INCLUDE, CompilerError, Toolchain
 from tfkit._spec.op_spec import OpSpec
 from tfkit.codegen import _glue
 from tfkit.codegen._glue_signature import CELL_TYPES, cell_name, type_attrs
@@ -55,7 +55,7 @@ def _ranked(sizes: list[int], total: int) -> Iterator[tuple[int, ...]]:
 
 
 def dtype_choices(spec: OpSpec, source: str) -> list[dict[str, DType]]:
-    """The dtypes to compile for, the most used first. Attrs that the cell never names are free."""
+    """The dtypes to compile for, the most used first. Attrs that it never names are free."""
     options = {
         attr.name: [d for d in CELL_TYPES if attr.allowed is None or d in attr.allowed]
         for attr in type_attrs(spec)
@@ -64,7 +64,7 @@ def dtype_choices(spec: OpSpec, source: str) -> list[dict[str, DType]]:
     for name, allowed in options.items():
         if not allowed:
             raise BuildError(
-                f"the native kernel of {spec.name}: {name} allows no dtype that a cell can take, "
+                f"the native kernel of {spec.name}: {name} allows no dtype that it can take, "
                 f"which are {', '.join(CELL_TYPES)}; use AnyIn and AnyOut for raw bytes"
             )
     lists = list(options.values())
@@ -79,13 +79,8 @@ def dtype_choices(spec: OpSpec, source: str) -> list[dict[str, DType]]:
     return [{n: options[n][r] for n, r in zip(options, ranks, strict=True)} for ranks in chosen]
 
 
-def tunes_to_machine() -> bool:
-    """Whether builds that need not be portable use this processor's own instructions."""
-    return platform.machine() == "x86_64" and bool(toolchain.processor_features())
-
-
 class _Build:
-    """The instances of a cell, from which those that fail to compile are dropped."""
+    """The instances of a kernel, from which those that fail to compile are dropped."""
 
     def __init__(self, spec: OpSpec, source: str, checked: bool) -> None:
         from tfkit._native.dialect.translator import Translator
@@ -140,34 +135,35 @@ def _headers_read(rules: Path) -> list[str]:
     return [path for path in paths if not path.startswith(ours) and os.path.isfile(path)]
 
 
-def compile_cell(
-    spec: OpSpec, source: str, library: Path, *, checked: bool, portable: bool
+def compile_kernel(
+    spec: OpSpec, source: str, checked: bool, toolchain: Toolchain, library: Path
 ) -> list[str]:
-    """Build `library`, leave its object file beside it as cell.o, and list the headers it read.
+    """Build `library` and list the headers it read. Beside it go a .o, and its dtypes as .json.
 
     The link allows no undefined symbol, which proves that the kernel needs no Python.
     """
-    flags = [*_FLAGS, *(_CLANG_FLAGS if "clang" in toolchain.version() else _GCC_FLAGS)]
-    tuned = not portable and tunes_to_machine()
-    flags += ["-march=native"] * tuned
-    build, folder = _Build(spec, source, checked), library.parent
-    code, compiled, rules, exports = (folder / f"cell.{e}" for e in ("cpp", "o", "d", "map"))
-    exports.write_text(f"{{ global: {_glue.KERNEL_SYMBOL}; {_glue.COVERAGE_SYMBOL}; local: *; }};")
+    flags = [*_FLAGS, *(_CLANG_FLAGS if "clang" in toolchain.ask("--version") else _GCC_FLAGS)]
+    flags += ["-march=native"] if toolchain.processor else []
+    build = _Build(spec, source, checked)
+    code, compiled, rules, exports = map(library.with_suffix, (".cpp", ".o", ".d", ".map"))
+    exports.write_text(f"{{ global: {_glue.KERNEL_SYMBOL}; local: *; }};")
     while True:
         text = _glue.glue(
             spec,
             list(build.instances.values()),
             build.refusals(),
             checked=checked,
-            avx2_copies=not tuned and platform.machine() == "x86_64",
+            avx2_copies=not toolchain.processor and toolchain.machine == "x86_64",
         )
         code.write_text(text, encoding="utf-8")
         try:
             paths: list[str | Path] = ["-I", INCLUDE, "-iquote", ".", "-MMD", "-MF", rules]
-            toolchain.run_compiler([*flags, *paths, "-c", code, "-o", compiled])
+            toolchain.run([*flags, *paths, "-c", code, "-o", compiled])
             script = ["-Xlinker", f"--version-script={exports}"]
             link = ["-shared", "-pthread", "-Wl,--gc-sections,-z,defs", *script]
-            toolchain.run_compiler([*link, compiled, "-o", library])
+            toolchain.run([*link, compiled, "-o", library])
+            dtypes = [instance.binding.dtypes for instance in build.instances.values()]
+            library.with_suffix(".json").write_text(json.dumps(dtypes))
             return _headers_read(rules)
         except CompilerError as error:
             build.drop_failed(error)

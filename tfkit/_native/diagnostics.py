@@ -1,4 +1,4 @@
-"""Turning what Cython, the C++ compiler and the linker say into an error at a line of the cell."""
+"""Turning what Cython, the C++ compiler and the linker say into an error at a line of a kernel."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def compiler_faults(output: str) -> dict[str, CellError]:
         errors = list(_ERROR.finditer(block))
         ends = [*(error.start() for error in errors[1:]), len(block)]
         for error, end in zip(errors, ends, strict=False):
-            # An error in a header has the cell's line before it (GCC) or in a note (Clang).
+            # An error in a header has the kernel's line before it (GCC) or in a note (Clang).
             before = context + block[: errors[0].start()]
             place = _PLACE.match(error[0]) or _PLACE.search(before + block[error.start() : end])
             if place:
@@ -68,7 +68,7 @@ def compiler_faults(output: str) -> dict[str, CellError]:
 
 
 def linker_fault(output: str, source: str) -> CellError | None:
-    """The cell's last mention of a function that the linker did not find."""
+    """The kernel's last mention of a function that the linker did not find."""
     if not (found := _UNDEFINED.search(output)):
         return None
     name = _GENERATED_NAME.sub("", found[1]).split("::")[-1]
@@ -77,13 +77,13 @@ def linker_fault(output: str, source: str) -> CellError | None:
     advice = (
         NO_PYTHON
         if name.lstrip("_").startswith("Py")
-        else "define it in the cell or a header, or link its library with TFKIT_CXXFLAGS=-lNAME"
+        else "define it in the kernel or a header, or link its library with TFKIT_CXXFLAGS=-lNAME"
     )
     return CellError(f"{name} is declared but never defined; {advice}", max(lines, default=0))
 
 
 def concerns_invoke(source: str, line: int) -> bool:
-    """Whether a line is part of invoke's signature, or the cell has none."""
+    """Whether a line is part of invoke's signature, or the kernel has none."""
     if not (header := _INVOKE.search(source)):
         return True
     first, last = (source.count("\n", 0, end) + 1 for end in header.span())

@@ -1,4 +1,4 @@
-"""Native kernels: finding or building a cell's library, and keeping it loaded."""
+"""Native kernels: finding or building a kernel's library, and keeping it loaded."""
 
 from __future__ import annotations
 
@@ -19,9 +19,10 @@ from pathlib import Path
 from tfkit._arrays import dtypes
 from tfkit._errors import ArgumentError, BuildError
 from tfkit._files import replacing
-from tfkit._native import cache, compilation, toolchain
+from tfkit._native import cache, compilation
+from tfkit._native.toolchain import Toolchain, run_tool
 from tfkit._spec.op_spec import OpSpec
-from tfkit.codegen._glue import COVERAGE_SYMBOL, KERNEL_SYMBOL
+from tfkit.codegen._glue import KERNEL_SYMBOL
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 PREBUILT = _PACKAGE / "_core" / "prebuilt"
@@ -31,25 +32,12 @@ LONGEST_SOURCE = 1_000_000
 prebuilding: ContextVar[list[Path] | None] = ContextVar("prebuilding", default=None)
 
 
-class NativeKernel:
-    """A loaded cell. `address` is that of its tk_kernel, and is valid while this object lives."""
+class Binary:
+    """A compiled kernel, for any machine. Its dtypes are read from the .json file beside it."""
 
-    def __init__(self, spec: OpSpec, source: str, checked: bool, path: Path) -> None:
-        self.source, self.checked = source, checked
-        try:
-            library = ctypes.CDLL(os.fspath(path))
-        except OSError as error:
-            raise BuildError(
-                f"the native kernel of {spec.name} was built, but can't be loaded: {error}. "
-                "If programs can't run from that folder, set TFKIT_CACHE_DIR to another."
-            ) from None
-        # At exit a runtime's threads may still be inside the kernel.
-        weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
-        self.address, coverage = (
-            ctypes.addressof(ctypes.c_char.in_dll(library, symbol))
-            for symbol in (KERNEL_SYMBOL, COVERAGE_SYMBOL)
-        )
-        self._instances: list[dict[str, str]] = json.loads(ctypes.string_at(coverage))
+    def __init__(self, spec: OpSpec, path: Path) -> None:
+        self.path = path
+        self._instances: list[dict[str, str]] = json.loads(path.with_suffix(".json").read_bytes())
         self._defaults = {
             a.name: a.default for a in spec.attrs if a.type == "type" and a.has_default
         }
@@ -61,6 +49,24 @@ class NativeKernel:
             all(name not in given or dtypes.find(given[name]) == d for name, d in choice.items())
             for choice in self._instances
         )
+
+
+class NativeKernel(Binary):
+    """A loaded kernel. `address` is that of its tk_kernel, and is valid while this object lives."""
+
+    def __init__(self, spec: OpSpec, source: str, checked: bool, path: Path) -> None:
+        super().__init__(spec, path)
+        self.source, self.checked = source, checked
+        try:
+            library = ctypes.CDLL(os.fspath(path))
+        except OSError as error:
+            raise BuildError(
+                f"the native kernel of {spec.name} was built, but can't be loaded: {error}. "
+                "If programs can't run from that folder, set TFKIT_CACHE_DIR to another."
+            ) from None
+        # At exit a runtime's threads may still be inside the kernel.
+        weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
+        self.address = ctypes.addressof(ctypes.c_char.in_dll(library, KERNEL_SYMBOL))
 
 
 def _normalized(source: object) -> str:
@@ -81,7 +87,8 @@ def _normalized(source: object) -> str:
 def _dialect_digest() -> str:
     """Stands for all of tfkit's own that goes into a build."""
     headers = [f"_core/include/tfkit/{name}" for name in ("abi.h", "dialect.*", "dialect/*.h")]
-    patterns = (*headers, "codegen/_glue*.py", "_native/**/*.py")
+    writers = [f"_native/{name}.py" for name in ("compilation", "diagnostics", "dialect/**/*")]
+    patterns = (*headers, "codegen/_glue*.py", *writers)
     return cache.digest(p.read_bytes() for each in patterns for p in sorted(_PACKAGE.glob(each)))
 
 
@@ -94,23 +101,24 @@ def _content_key(spec: OpSpec, source: str, checked: bool) -> str:
     return cache.digest([_dialect_digest(), json.dumps([attrs, arguments, bool(checked)]), source])
 
 
-def _cache_key(content: str, portable: bool) -> list[str]:
+def _cache_key(content: str, toolchain: Toolchain) -> list[str]:
     from importlib import metadata  # slow, and bundled ops never need it
 
-    processor = "" if portable else toolchain.processor_features()
-    return [content, metadata.version("cython"), processor]
+    return [content, metadata.version("cython"), *toolchain.identity]
 
 
 def _prebuild(spec: OpSpec, source: str, checked: bool, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as scratch, replacing(target) as new:
-        library = Path(scratch, "cell.so")
-        compilation.compile_cell(spec, source, library, checked=checked, portable=True)
-        shutil.copy(library, new)
+    with tempfile.TemporaryDirectory() as scratch:
+        library = Path(scratch, "kernel.so")
+        compilation.compile_kernel(spec, source, checked, Toolchain.find(), library)
+        for suffix in (".json", ".so"):
+            with replacing(target.with_suffix(suffix)) as new:
+                shutil.copy(library.with_suffix(suffix), new)
 
 
 def load_kernel(spec: OpSpec, source: str, *, checked: bool = True) -> NativeKernel:
-    """The cell as a kernel for the op: one built with the package, a cached one, or a new one."""
+    """The kernel for the op: one built with the package, a cached one, or a new one."""
     text = _normalized(source)
     content = _content_key(spec, text, checked)
     path = PREBUILT / f"{content}.so"
@@ -119,34 +127,31 @@ def load_kernel(spec: OpSpec, source: str, *, checked: bool = True) -> NativeKer
         if not path.is_file():
             _prebuild(spec, text, checked, path)
     elif not path.is_file():
-        build = functools.partial(
-            compilation.compile_cell, spec, text, checked=checked, portable=False
-        )
-        path = cache.cached_library("kernel", _cache_key(content, portable=False), build)
+        toolchain = Toolchain.find(portable=False)
+        build = functools.partial(compilation.compile_kernel, spec, text, checked, toolchain)
+        path = cache.cached_library("kernel", _cache_key(content, toolchain), build)
     return NativeKernel(spec, source, checked, path)
 
 
-def _keep_only_kernel(compiled: Path, target: Path, symbol: str) -> None:
-    """Make all else in an object file local, inline functions too, so that cells can't clash."""
-    merged = target.with_name("merged.o")
+def _keep_only_kernel(compiled: Path, symbol: str, toolchain: Toolchain) -> None:
+    """Make all else in an object file local, inline functions too, so that kernels can't clash."""
+    merged = compiled.with_name("merged.o")
     merge = ["-r", "-nostdlib", "-Wl,--force-group-allocation"]
-    toolchain.run_tool([*toolchain.compiler(), *merge, compiled, "-o", merged])
-    objcopy = toolchain.run_tool([*toolchain.compiler(), "-print-prog-name=objcopy"]).strip()
+    run_tool([*toolchain.command, *merge, compiled, "-o", merged])
     rename = [f"--redefine-sym={KERNEL_SYMBOL}={symbol}", f"--keep-global-symbol={symbol}"]
-    toolchain.run_tool([objcopy, *rename, merged, target])
+    run_tool([toolchain.ask("-print-prog-name=objcopy"), *rename, merged, compiled])
 
 
 def compile_object(
-    spec: OpSpec, source: str, *, checked: bool, symbol: str, portable: bool
-) -> Path:
+    spec: OpSpec, source: str, *, checked: bool, symbol: str, toolchain: Toolchain
+) -> Binary:
     """A cached object file whose only global is `extern "C" const tk_kernel <symbol>`."""
     text = _normalized(source)
 
-    def build(target: Path) -> list[str]:
-        library = target.with_name("cell.so")
-        headers = compilation.compile_cell(spec, text, library, checked=checked, portable=portable)
-        _keep_only_kernel(target.with_name("cell.o"), target, symbol)
-        return headers
+    def build(path: Path) -> list[str]:
+        read = compilation.compile_kernel(spec, text, checked, toolchain, path.with_suffix(".so"))
+        _keep_only_kernel(path, symbol, toolchain)
+        return read
 
-    key = [*_cache_key(_content_key(spec, text, checked), portable), symbol]
-    return cache.cached_library("object", key, build, suffix=".o")
+    key = [*_cache_key(_content_key(spec, text, checked), toolchain), symbol]
+    return Binary(spec, cache.cached_library("object", key, build, suffix=".o"))

@@ -11,6 +11,7 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from tfkit._errors import BuildError
@@ -82,31 +83,48 @@ def run_tool(command: Iterable[str | os.PathLike[str]]) -> str:
     return output
 
 
-def run_compiler(args: Iterable[str | os.PathLike[str]]) -> str:
-    """Run the compiler on `args`, followed by TFKIT_CXXFLAGS, and return what it printed."""
-    return run_tool([*compiler(), *args, *_words("TFKIT_CXXFLAGS")])
+@dataclass(frozen=True)
+class Toolchain:
+    """A compiler, and how it is to be used."""
+
+    command: tuple[str, ...]
+    flags: tuple[str, ...]  # the user's, which follow all others
+    processor: str = ""  # its features, if the code may need them; empty for portable code
+
+    @classmethod
+    def find(cls, *, portable: bool = True) -> Toolchain:
+        """The one that the environment names."""
+        processor = "" if portable else _processor_features()
+        return cls(tuple(compiler()), tuple(_words("TFKIT_CXXFLAGS")), processor)
+
+    def run(self, args: Iterable[str | os.PathLike[str]]) -> str:
+        """Run the compiler, and return what it printed."""
+        return run_tool([*self.command, *args, *self.flags])
+
+    def ask(self, question: str) -> str:
+        """The compiler's answer to an option such as --version."""
+        return _answer((*self.command, question), os.stat(self.command[0]).st_mtime_ns)
+
+    @property
+    def machine(self) -> str:
+        """The kind of processor that it builds for, such as x86_64."""
+        return self.ask("-dumpmachine").partition("-")[0]
+
+    @property
+    def identity(self) -> list[str]:
+        """All that a build's result depends on, besides its sources and arguments."""
+        system = [self.machine, self.processor, *platform.libc_ver()]
+        return [*self.command, self.ask("--version"), *system, *self.flags]
 
 
 @functools.cache
-def _version(command: tuple[str, ...], modified: int) -> str:
-    return run_tool([*command, "--version"])
-
-
-def version() -> str:
-    """What the compiler says of itself."""
-    command = compiler()
-    return _version(tuple(command), os.stat(command[0]).st_mtime_ns)
-
-
-def identity() -> list[str]:
-    """All that a build's result depends on, besides its sources and arguments."""
-    system = [platform.machine(), *platform.libc_ver()]
-    return [*compiler(), version(), *system, *_words("TFKIT_CXXFLAGS")]
+def _answer(command: tuple[str, ...], modified: int) -> str:
+    return run_tool(command).strip()
 
 
 @functools.cache
-def processor_features() -> str:
-    """What `-march=native` depends on, since machines may share a cache; empty if unknown."""
+def _processor_features() -> str:
+    """What `-march=native` depends on, since machines may share a cache; empty if not x86."""
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
         return next((line for line in lines if line.startswith("flags")), "")
     return ""

@@ -20,6 +20,6 @@ def _build(name: str) -> list[Path]:
 
 def main() -> None:
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork")) as pool:
-        current = {path for paths in pool.map(_build, MODULES) for path in paths}
-    for stale in set(kernel.PREBUILT.iterdir()) - current:
+        current = {path.stem for paths in pool.map(_build, MODULES) for path in paths}
+    for stale in [path for path in kernel.PREBUILT.iterdir() if path.stem not in current]:
         stale.unlink()
