@@ -5,7 +5,19 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tfkit._errors import Error, InferenceError, SpecError
+from tfkit._errors import (
+    ArgumentError,
+    BuildError,
+    Error,
+    FormatError,
+    InferenceError,
+    KernelError,
+    ModelError,
+    NotFoundError,
+    RefusedError,
+    SpecError,
+    UnsupportedError,
+)
 
 if TYPE_CHECKING:
     from tfkit import aggregation as aggregation
@@ -15,28 +27,42 @@ if TYPE_CHECKING:
     from tfkit._arrays.tensor_spec import TensorSpec
     from tfkit._checking.check.api import check
     from tfkit._checking.compare.api import compare
-    from tfkit._core.views.view import TensorView
+    from tfkit._checking.reports import CheckFailed, Report
+    from tfkit._core.views.view import BoundsError, SharingError, TensorView
     from tfkit._inference.api import infer
+    from tfkit._inference.result import Inference
     from tfkit._libraries.api import build_library
     from tfkit._models.api import load
+    from tfkit._models.model import Model
+    from tfkit._models.signature import Signature
     from tfkit._notebook.api import explore
     from tfkit._ops.api import implements, op
     from tfkit._ops.delegate.api import delegate
     from tfkit._ops.kernel import Kernel
-    from tfkit._ops.op import Op
+    from tfkit._ops.op import BoundOp, Op
     from tfkit._ops.registry import get_op
     from tfkit._runtimes.tensorflow.tensors import to_tensorflow, view
     from tfkit._saving.api import save
     from tfkit._spec.op_spec import OpSpec
     from tfkit._sweeps.api import sweep
+    from tfkit._sweeps.results import SweepResults
 
 __version__ = "1.0.0"
 
 # Names are imported on first use, so that `import tfkit` and the commands start quickly.
 _HOMES = {
+    "BoundOp": "_ops.op",
+    "BoundsError": "_core.views.view",
+    "CheckFailed": "_checking.reports",
+    "Inference": "_inference.result",
     "Kernel": "_ops.kernel",
+    "Model": "_models.model",
     "Op": "_ops.op",
     "OpSpec": "_spec.op_spec",
+    "Report": "_checking.reports",
+    "SharingError": "_core.views.view",
+    "Signature": "_models.signature",
+    "SweepResults": "_sweeps.results",
     "TensorSpec": "_arrays.tensor_spec",
     "TensorView": "_core.views.view",
     "build_library": "_libraries.api",
@@ -57,14 +83,31 @@ _HOMES = {
 _SUBMODULES = ("aggregation", "codegen", "fulltype", "keras")
 
 __all__ = [
+    "ArgumentError",
+    "BoundOp",
+    "BoundsError",
+    "BuildError",
+    "CheckFailed",
     "Error",
+    "FormatError",
+    "Inference",
     "InferenceError",
     "Kernel",
+    "KernelError",
+    "Model",
+    "ModelError",
+    "NotFoundError",
     "Op",
     "OpSpec",
+    "RefusedError",
+    "Report",
+    "SharingError",
+    "Signature",
     "SpecError",
+    "SweepResults",
     "TensorSpec",
     "TensorView",
+    "UnsupportedError",
     "build_library",
     "check",
     "compare",

@@ -18,16 +18,10 @@ PINNED = Path(__file__).parents[1] / "data" / "public_surface.txt"
 MODULES = ["tfkit", "tfkit.aggregation", "tfkit.codegen", "tfkit.fulltype", "tfkit.keras"]
 # Users get these from calls, and never name them.
 RESULTS = [
-    *("_ops.op.BoundOp", "_core.kernels.bridge.KernelContext", "_core.kernels.bridge.ShapeContext"),
+    *("_core.kernels.bridge.KernelContext", "_core.kernels.bridge.ShapeContext"),
     *("_spec.op_spec.AttrSpec", "_spec.op_spec.ArgSpec", "_arrays.dtypes.DType"),
-    *("_models.model.Model", "_models.signature.Signature", "_models.missing_ops.MissingOp"),
-    *("_inference.result.Inference", "_inference.analysis.Finding"),
-    *(
-        "_checking.reports.Report",
-        "_checking.reports.Failure",
-        "_checking.reports.Refusal",
-    ),
-    *("_sweeps.results.SweepResults", "_sweeps.results.Trial"),
+    *("_models.missing_ops.MissingOp", "_inference.analysis.Finding", "_sweeps.results.Trial"),
+    *("_checking.reports.Failure", "_checking.reports.Refusal"),
 ]
 
 
