@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copyreg
 import dataclasses
-import dis
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
@@ -13,7 +12,7 @@ from tfkit._errors import NotFoundError, SpecError
 from tfkit._ops import pickles, registry
 from tfkit._ops.bodies import NativeBody, PythonBody
 from tfkit._ops.definition import Definition, loading_bundled
-from tfkit._ops.kernel import PythonCallable
+from tfkit._ops.kernel import PythonCallable, is_empty
 from tfkit._ops.op import Op, not_converted
 from tfkit._ops.registry import get_op as get_op
 from tfkit._spec import catalogue
@@ -174,7 +173,7 @@ def _definition(
     _check_runnable(spec)
     rule = None if shapes is None else ShapeRule.parse(shapes, spec)
     compiled = None if native is None else NativeBody.build(spec, native, checked)
-    python = None if body is None or (compiled and _is_empty(body)) else PythonBody(body)
+    python = None if body is None or (compiled and is_empty(body)) else PythonBody(body)
     types = as_type_function(types, spec)
     definition = Definition(spec, rule, types=types, is_bundled=loading_bundled.get())
     return definition.with_bodies(compiled, python)
@@ -183,13 +182,6 @@ def _definition(
 def _check_body(body: Any, usage: str) -> None:
     if body is not None and (not callable(body) or isinstance(body, Op)):
         raise SpecError(f"write @{usage} above a function or a Kernel class, not {body!r}")
-
-
-def _is_empty(body: PythonCallable | None) -> bool:
-    """Whether `body` is a function that only gives its name and its docstring."""
-    return inspect.isfunction(body) and all(
-        step.argval is None or step.opname == "RESUME" for step in dis.get_instructions(body)
-    )
 
 
 def _camel_case(name: str) -> str:

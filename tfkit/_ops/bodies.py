@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
-from tfkit._ops.kernel import PythonCallable, python_kernel
+from tfkit._ops.kernel import PythonCallable, attr_binder, kernel_attr, python_kernel
+from tfkit._runtimes.stderr import import_tensorflow
+from tfkit._spec import nodes
 from tfkit._spec.op_spec import OpSpec
 
 if TYPE_CHECKING:
@@ -32,25 +36,27 @@ class Body(Protocol):
         """A function that pickles, and makes this body elsewhere from the spec and the old one."""
 
 
+class _WrittenInPython:
+    def covers(self, attrs: Mapping[str, Any]) -> bool:
+        return True
+
+    def sendable(self) -> Callable[[OpSpec, Any], Body]:
+        return self._itself
+
+    def _itself(self, spec: OpSpec, old: Any) -> Any:
+        return self
+
+
 @dataclass(frozen=True)
-class PythonBody:
+class PythonBody(_WrittenInPython):
     code: PythonCallable
 
     kind: ClassVar[str] = "python"
     title: ClassVar[str] = "Python kernel"
     how_to_add: ClassVar[str] = "a decorated function"
 
-    def covers(self, attrs: Mapping[str, Any]) -> bool:
-        return True
-
     def host_kernel(self, spec: OpSpec) -> Any:
         return python_kernel(spec, self.code)
-
-    def sendable(self) -> Callable[[OpSpec, Any], Body]:
-        return self._itself
-
-    def _itself(self, spec: OpSpec, old: Any) -> Body:
-        return self
 
 
 @dataclass(frozen=True)
@@ -92,5 +98,50 @@ class _NativeSource:
         return NativeBody.build(spec, self.source, self.checked)
 
 
+@dataclass(frozen=True)
+class Decomposition(_WrittenInPython):
+    """The op in terms of TensorFlow's ops."""
+
+    code: Callable[..., Any]
+
+    kind: ClassVar[str] = "decomposition"
+    title: ClassVar[str] = "decomposition"
+    how_to_add: ClassVar[str] = "register_decomposition"
+
+    def apply(
+        self,
+        spec: OpSpec | None,
+        inputs: Sequence[Any],
+        attrs: Mapping[str, Any],
+        options: bytes = b"",
+    ) -> list[Any]:
+        """Flat output tensors from flat input tensors.
+
+        An op that has no spec has no attrs either; its function may take `options`.
+        """
+        from tfkit._ops.graph_body import flat_outputs
+
+        if spec is None:
+            wants_options = "options" in inspect.signature(self.code).parameters
+            result = self.code(*inputs, options=options) if wants_options else self.code(*inputs)
+        else:
+            values = {a.name: kernel_attr(a, attrs.get(a.name, a.default)) for a in spec.attrs}
+            function = attr_binder(spec, self.code, self.title)(values.__getitem__)
+            result = function(*nodes.group(spec.inputs, attrs, inputs))
+        return flat_outputs(spec, attrs, result)
+
+    def host_kernel(self, spec: OpSpec) -> Any:
+        import_tensorflow()
+        from tfkit._ops.graph_body import eager_kernel
+
+        return eager_kernel(spec, functools.partial(self.apply, spec))
+
+    def gradient(self, spec: OpSpec, node: Any, *upstream: Any) -> list[Any]:
+        from tfkit._ops.graph_body import gradient
+
+        return gradient(spec, functools.partial(self.apply, spec), node, *upstream)
+
+
 # A node runs the first of these that covers its attrs.
-KINDS: dict[str, type[Body]] = {body.kind: body for body in (NativeBody, PythonBody)}
+KINDS: dict[str, type[Body]] = {body.kind: body for body in (NativeBody, PythonBody, Decomposition)}
+KERNEL_KINDS = ("native", "python")

@@ -33,7 +33,9 @@ def op_card(spec: OpSpec, definition: Definition | None, signature: inspect.Sign
         if native := definition.body("native"):
             source = Code(inspect.cleandoc(f"\n{native.kernel.source}"))
             folded.append(Section("Native source", [source], folded=True))
-        if definition.implements:
+        if definition.implements and not definition.kernels:
+            subtitle += ", with your decomposition"
+        elif definition.implements:
             subtitle += ", with a bundled kernel" if definition.is_bundled else ", with your kernel"
         else:
             subtitle = "bundled op" if definition.is_bundled else "your op"
@@ -69,5 +71,6 @@ def _definition_facts(definition: Definition) -> list[tuple[str, Cell]]:
     if definition.rule:
         facts.append(("shapes", definition.rule.text))
     if not definition.implements:
-        facts.append(("gradient", "yes" if definition.gradient else "none"))
+        derived = "from the decomposition" if definition.body("decomposition") else "none"
+        facts.append(("gradient", "yes" if definition.gradient else derived))
     return facts

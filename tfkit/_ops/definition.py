@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tfkit._ops.bodies import KINDS, Body
+from tfkit._ops.bodies import KERNEL_KINDS, KINDS, Body
 from tfkit._spec.op_spec import OpSpec
 from tfkit._spec.shape_rule import ShapeRule
 
@@ -27,6 +27,15 @@ class Definition:
 
     def body(self, kind: str) -> Any:
         return next((body for body in self.bodies if body.kind == kind), None)
+
+    @property
+    def kernels(self) -> tuple[Body, ...]:
+        return tuple(body for body in self.bodies if body.kind in KERNEL_KINDS)
+
+    @property
+    def runnable(self) -> tuple[Body, ...]:
+        """What a node may run. For TensorFlow's op, its own kernel comes before a decomposition."""
+        return self.kernels if self.implements or self.body("python") else self.bodies
 
     def with_bodies(self, *bodies: Body | None) -> Definition:
         """Each one takes the place of any of its kind."""

@@ -7,10 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tfkit._arrays.casting import Array
-from tfkit._core.kernels.arrays import AttrString
-from tfkit._core.kernels.returned import for_kernel
 from tfkit._ops.definition import Definition
-from tfkit._ops.kernel import shape_function
+from tfkit._ops.kernel import kernel_attr, shape_function
 from tfkit._spec.nodes import slot_dtypes
 from tfkit._spec.op_spec import OpSpec
 from tfkit._spec.shape_rule import ShapeRule
@@ -63,11 +61,7 @@ def kernel_shapes(
     """Runs infer_shapes outside any runtime, for a shape for each output; None if there is none."""
     if own.function is None:
         return None
-    given = {}
-    for attr in own.spec.attrs:
-        items = attrs[attr.name] if attr.is_list else [attrs[attr.name]]
-        items = for_kernel([AttrString(i) if isinstance(i, bytes) else i for i in items])
-        given[attr.name] = items if attr.is_list else items[0]
+    given = {attr.name: kernel_attr(attr, attrs[attr.name]) for attr in own.spec.attrs}
     query: Any = _Query(given, shapes, values, len(slot_dtypes(own.spec.outputs, attrs)))
     own.function(query)
     return list(query.shapes)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
+from tfkit._core.kernels.arrays import AttrString
 from tfkit._core.kernels.bridge import KernelContext, PythonKernel, ShapeContext
+from tfkit._core.kernels.returned import for_kernel
 from tfkit._errors import SpecError
 from tfkit._spec.nodes import python_name
-from tfkit._spec.op_spec import OpSpec
+from tfkit._spec.op_spec import AttrSpec, OpSpec
 
 
 class Kernel:
@@ -87,12 +90,20 @@ def _class_kernel(spec: OpSpec, cls: type) -> PythonKernel:
 
 
 def _function_kernel(spec: OpSpec, function: Callable[..., Any]) -> PythonKernel:
+    with_attrs = attr_binder(spec, function, "kernel")
+    return PythonKernel(spec, lambda ctx: with_attrs(ctx.attr))
+
+
+def attr_binder(
+    spec: OpSpec, function: Callable[..., Any], role: str
+) -> Callable[[Callable[[str], Any]], Callable[..., Any]]:
+    """From a way to read attrs, to `function` with those that it wants, taking only the inputs."""
     inputs = [python_name(arg.name) for arg in spec.inputs]
     attrs = {python_name(attr.name): attr.name for attr in spec.attrs}
     try:
         signature = inspect.signature(function)
     except ValueError:  # some compiled functions have none
-        return PythonKernel(spec, lambda ctx: function)
+        return lambda read: function
     parameters = signature.parameters
     takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     wanted = {key: name for key, name in attrs.items() if takes_all or key in parameters}
@@ -110,14 +121,28 @@ def _function_kernel(spec: OpSpec, function: Callable[..., Any]) -> PythonKernel
     except TypeError as error:
         right = ", ".join([*inputs, *(["*", *attrs] if attrs else [])])
         raise SpecError(
-            f"the kernel of {spec.name} does not fit its spec ({error}); it takes every input, "
+            f"the {role} of {spec.name} does not fit its spec ({error}); it takes every input, "
             f"and any of the attrs: ({right})"
         ) from None
 
-    def start(ctx: KernelContext) -> Callable[..., Any]:
-        values = {key: ctx.attr(name) for key, name in wanted.items()}
+    def with_attrs(read: Callable[[str], Any]) -> Callable[..., Any]:
+        values = {key: read(name) for key, name in wanted.items()}
         if by_name:
             return lambda *arrays: function(**dict(zip(inputs, arrays, strict=True)), **values)
         return functools.partial(function, **values) if values else function
 
-    return PythonKernel(spec, start)
+    return with_attrs
+
+
+def kernel_attr(attr: AttrSpec, value: Any) -> Any:
+    """A checked attr as a Python kernel gets it, with NumPy's dtypes and bytes that equal text."""
+    items = value if attr.is_list else [value]
+    items = for_kernel([AttrString(item) if isinstance(item, bytes) else item for item in items])
+    return items if attr.is_list else items[0]
+
+
+def is_empty(function: Any) -> bool:
+    """Whether this is a function that only gives its name and its docstring."""
+    return inspect.isfunction(function) and all(
+        step.argval is None or step.opname == "RESUME" for step in dis.get_instructions(function)
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 import operator
 import threading
@@ -17,10 +18,11 @@ from tfkit._core.kernels.host import Slot
 from tfkit._display import Card, Drawn
 from tfkit._errors import ArgumentError, NotFoundError, RefusedError, SpecError
 from tfkit._ops.arguments import Caller
-from tfkit._ops.bodies import KINDS, Body, NativeBody
+from tfkit._ops.bodies import KINDS, Body, Decomposition, NativeBody
 from tfkit._ops.card import op_card
 from tfkit._ops.definition import Definition, loading_bundled
 from tfkit._ops.infer_shapes import OwnShapes
+from tfkit._ops.kernel import attr_binder, is_empty
 from tfkit._runtimes.interface import RUNTIMES, Runner, Target
 from tfkit._runtimes.stderr import import_tensorflow
 from tfkit._spec.attr_values import encode_node
@@ -64,7 +66,7 @@ class Op(Drawn):
         self.spec = spec
         self._definition: Definition | None = None
         self._caller = Caller(spec)
-        self._targets: dict[str, Target] = {}  # "any", and "python" once that is asked for
+        self._targets: dict[str, Target] = {}  # "any", one for a kind of body, and "expanded"
         self._tensorflow = Target(spec, None, spec.name)
         self._shapes_changed = False
         self._bound: dict[tuple[str, str | None], BoundOp] = {}
@@ -95,6 +97,9 @@ class Op(Drawn):
 
         caller = self._caller
         inputs, attrs = caller.bind(args, kwargs, tensorflow.as_operand, tensorflow.is_tensor)
+        if isinstance(self._body_for("tensorflow", attrs), Decomposition):
+            outputs = tensorflow.call(self._targets["expanded"], inputs, attrs, name)
+            return caller.result(outputs, attrs)
         outputs = tensorflow.call(self._tensorflow, inputs, attrs, name)
         free = {attr.name: attrs[attr.name] for attr in caller.free_attrs}
         if key is not None and kwargs.keys() <= free.keys():
@@ -110,13 +115,14 @@ class Op(Drawn):
         Parameters
         ----------
         runtime : {"numpy", "tensorflow", "litert"}
-        kernel : {"python", "native"}, optional
-            The default is the native kernel where there is one that takes the dtypes.
+        kernel : {"python", "native", "decomposition"}, optional
+            The default is the native kernel where there is one that takes the dtypes. In LiteRT,
+            a decomposition runs as the converter translates it.
         """
         if runtime not in RUNTIMES:
             raise ArgumentError(f"there is no runtime {runtime!r}; use one of {(*RUNTIMES,)}")
         if kernel not in (None, *KINDS):
-            kinds = " or ".join(map(repr, reversed(KINDS)))
+            kinds = "{}, {} or {}".format(*map(repr, sorted(KINDS, reverse=True)))
             raise ArgumentError(f"kernel must be {kinds}, not {kernel!r}")
         self._target(runtime, kernel)
         return self._bound.setdefault((runtime, kernel), BoundOp(self, runtime, kernel))
@@ -140,6 +146,45 @@ class Op(Drawn):
         return function
 
     @not_converted
+    def register_decomposition(self, function: _Function) -> _Function:
+        """Says how to compute the op with TensorFlow's ops.
+
+        `tfkit.lower` then replaces its nodes, and it has a gradient unless one is registered.
+        A node still runs the op's kernel, where there is one.
+
+        Parameters
+        ----------
+        function : callable
+            It takes and returns what the kernel does, with tensors in place of arrays.
+
+        Examples
+        --------
+        >>> @tfkit.op(inputs=["x: float"], outputs=["y: float"], shapes="(n) -> (n)")
+        ... def total_so_far(x):
+        ...     return np.cumsum(x)
+        >>> @total_so_far.register_decomposition
+        ... def _(x):
+        ...     return tf.cumsum(x)
+        >>> total_so_far.on("litert", kernel="decomposition")([1, 2, 4])
+        array([1., 3., 7.], dtype=float32)
+        """
+        if not callable(function) or isinstance(function, type | Op):
+            raise SpecError(f"a decomposition is a function of tensors, not {function!r}")
+        self._add_decomposition(Decomposition(function))
+        return function
+
+    def _add_decomposition(self, body: Decomposition) -> None:
+        if self.spec.is_stateful and self._is_new:
+            raise SpecError(f"{self.name} is stateful, and a decomposition can't hold its state")
+        attr_binder(self.spec, body.code, body.title)
+        with definition_lock:
+            definition = self._definition or Definition(self.spec, implements=True)
+            if self._is_new and (python := definition.body("python")) and is_empty(python.code):
+                rest = tuple(each for each in definition.bodies if each is not python)
+                definition = dataclasses.replace(definition, bodies=rest)
+            self._define(definition.with_bodies(body))
+
+    @not_converted
     def register_native(self, source: str, *, checked: bool = True) -> None:
         """Compiles a Cython kernel, and uses it in every runtime from now on.
 
@@ -150,7 +195,7 @@ class Op(Drawn):
         checked : bool
             Whether indexing is bounds-checked.
         """
-        if self._definition is None:
+        if self._definition is None or self._is_stock:
             raise SpecError(
                 f"{self.name} is TensorFlow's op; give LiteRT a kernel for it with "
                 f"tfkit.implements({self.name!r}, native=source)"
@@ -168,7 +213,7 @@ class Op(Drawn):
     @property
     def _is_stock(self) -> bool:
         """Whether this is TensorFlow's op, for which tfkit has no kernel."""
-        return self._definition is None
+        return not self._is_new and not (self._definition and self._definition.kernels)
 
     @property
     def _is_new(self) -> bool:
@@ -211,19 +256,27 @@ class Op(Drawn):
         self, runtime: str, attrs: Mapping[str, Any], kind: str | None = None
     ) -> Body | None:
         """The body that runs a node. None if TensorFlow's own kernel does, or if nothing can."""
-        if runtime == "tensorflow" and not self._is_new:
+        definition = self._definition
+        keeps_its_own = runtime == "tensorflow" and not self._is_new and kind != "decomposition"
+        if definition is None or keeps_its_own:
             return None
-        return next((b for b in self._bodies if kind in (None, b.kind) and b.covers(attrs)), None)
+        bodies = definition.runnable if kind is None else [definition.body(kind)]
+        return next((body for body in bodies if body and body.covers(attrs)), None)
 
     def _define(self, definition: Definition) -> None:
         """Replaces the definition with one of the same spec, in every node of every runtime."""
         spec, old = definition.spec, self._definition
-        every = {body.kind: body.host_kernel(spec) for body in definition.bodies}
+        every = {body.kind: body.host_kernel(spec) for body in definition.runnable}
         python = [every["python"]] if "python" in every else []
+        variants = {"any": [*every.values()], "python": python}
+        if decomposition := definition.body("decomposition"):
+            variants["decomposition"] = [decomposition.host_kernel(spec)]
+            expand = functools.partial(decomposition.apply, spec)
+            self._targets["expanded"] = Target(self.spec, None, expand=expand)
         self._shapes_changed |= OwnShapes.of(definition).function is not None or (
             old is not None and old.rule != definition.rule
         )
-        for variant, kernels in (("any", [*every.values()]), ("python", python)):
+        for variant, kernels in variants.items():
             parts = spec._serialize(), definition.rule, kernels
             if variant not in self._targets:
                 self._targets[variant] = Target(
@@ -236,11 +289,13 @@ class Op(Drawn):
         self._definition, self._add_python_kernel = definition, None
         if not definition.implements:
             self.spec, self._tensorflow = spec, self._targets["any"]
-            self._set_gradient(definition.gradient)
+            derived = decomposition and functools.partial(decomposition.gradient, spec)
+            self._set_gradient(definition.gradient or derived)
             has_tensor_attr = any(attr.kind == "tensor" for attr in spec.attrs)
             has_list = any(arg.is_list for arg in spec.inputs)
             self._fast_arity = -1 if has_tensor_attr or has_list else len(spec.inputs)
         self._kernels_version += 1
+        self._fast_calls.clear()
         self.__doc__ = f"{self.spec.summary}\n\n{self.spec.description}".strip()
         for target in self._targets.values():
             if target.tensorflow_name:
@@ -251,6 +306,17 @@ class Op(Drawn):
         by_tensorflow_name[tensorflow_name] = self
         if tensorflow_name != self.name:
             announce(tensorflow_name, self.spec, self._definition.types)
+        if self._body("decomposition"):
+            from tfkit._runtimes.tensorflow.vectorization import vectorize_with
+
+            vectorize_with(tensorflow_name, self._expansion_of)
+
+    def _expansion_of(self, node: Any) -> Callable[..., list[Any]] | None:
+        from tfkit._ops.graph_body import node_attrs
+
+        if (body := self._body("decomposition")) is None:
+            return None
+        return functools.partial(body.apply, self.spec, attrs=node_attrs(self.spec, node))
 
     def _set_gradient(self, function: Callable[..., Any] | None) -> None:
         target = self._tensorflow
@@ -261,19 +327,23 @@ class Op(Drawn):
         target.gradient = function
 
     def _target(self, runtime: str, kernel: str | None) -> Target:
-        definition = self._definition
-        if definition is None or (definition.implements and runtime == "tensorflow"):
+        if kernel == "decomposition" and self._body(kernel):
+            return self._targets["expanded" if runtime == "litert" else kernel]
+        is_tensorflows = self._is_stock or (runtime == "tensorflow" and not self._is_new)
+        if is_tensorflows and kernel != "decomposition":
             if runtime == "numpy" or kernel:
                 raise NotFoundError(
                     f"{self.name} has only TensorFlow's own kernel"
-                    + ("" if definition is None else " in TensorFlow")
+                    + ("" if self._is_stock else " in TensorFlow")
                     + "; use .on('tensorflow') or .on('litert') with no kernel=, or write one "
                     "with tfkit.implements"
                 )
             return self._tensorflow
-        if kernel and definition.body(kernel) is None:
-            advice = KINDS[kernel].how_to_add
-            raise NotFoundError(f"{self.name} has no {kernel} kernel; give it one with {advice}")
+        if kernel and self._body(kernel) is None:
+            what = "decomposition" if kernel == "decomposition" else f"{kernel} kernel"
+            raise NotFoundError(
+                f"{self.name} has no {what}; give it one with {KINDS[kernel].how_to_add}"
+            )
         return self._targets["python" if kernel == "python" and self._body("native") else "any"]
 
     @property

@@ -73,9 +73,10 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
         if not isinstance(value, Op):
             return super().reducer_override(value)
         definition = self.ops[value] = value._definition
-        if definition is None:
+        if definition is not None:
+            self._waiting.append(value)
+        if definition is None or value._is_stock:
             return _tensorflow_op, (value.name,)
-        self._waiting.append(value)
         if definition.is_bundled:
             return registry.bundled_op, (value.name,)
         return _handle, (value.spec, registry.user_op(value.name) is value)
@@ -100,7 +101,8 @@ def _cached(function: Callable[..., Any], parameters: Mapping[str, Any]) -> Any:
 def _source(op: Op, is_needed: bool) -> _Source:
     definition = op._definition
     assert definition is not None
-    bodies = {} if definition.is_bundled else {b.kind: b.sendable() for b in definition.bodies}
+    at_hand = definition.kernels if definition.is_bundled else ()
+    bodies = {body.kind: body.sendable() for body in definition.bodies if body not in at_hand}
     definition = dataclasses.replace(definition, bodies=())
     if definition.is_bundled:  # the other side has it; only what the user registered must travel
         is_own = getattr(definition.gradient, "__module__", "").startswith("tfkit.")
@@ -160,7 +162,7 @@ def pack(
     """
     try:
         packer = _pack(value, reducers)
-        candidates = registry.user_ops() if with_user_ops else []
+        candidates = registry.changed_ops() if with_user_ops else []
         if also := [op for op in candidates if _can_travel(op, reducers)]:
             needed, packer = packer.ops, _Packer(reducers)
             # Ops go first, since unpickling a model may call them.

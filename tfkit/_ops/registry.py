@@ -71,6 +71,18 @@ def find_op(name: str) -> Op | None:
     return user_op(name) or bundled_op(name)
 
 
+def decomposed_op(name: str) -> Op | None:
+    """The op of that name to which the user has given a decomposition."""
+    ops = user_op(name), _bundled.get(name), _tensorflow.get(name)
+    return next((op for op in ops if op and op._body("decomposition")), None)
+
+
+def changed_ops() -> list[Op]:
+    """The user's ops, and the others to which the user has given a decomposition."""
+    others = (*_bundled.values(), *_tensorflow.values())
+    return [*_user.values(), *(op for op in others if op._body("decomposition"))]
+
+
 def tensorflow_spec(name: str) -> OpSpec | None:
     """The spec of an op that is not tfkit's; TensorFlow is asked only if it is imported."""
     listed = catalogue.find(name)

@@ -27,6 +27,8 @@ class Target:
     on_registered: Callable[[str], None] = field(default=lambda name: None)
     may_keep_arrays: bool = False  # as state, from one call to the next
     was_traced: bool = False
+    # In place of a node: other ops, from its flat input tensors and its attrs.
+    expand: Callable[[Sequence[Any], Mapping[str, Any]], list[Any]] | None = None
 
 
 @dataclass(frozen=True)

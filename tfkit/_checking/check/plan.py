@@ -36,6 +36,7 @@ from tfkit._checking.samples.space import (
 )
 from tfkit._errors import Error
 from tfkit._models.carried.records import record_of
+from tfkit._ops.bodies import KERNEL_KINDS
 from tfkit._ops.op import Op
 from tfkit._spec import nodes
 from tfkit._spec.attr_values import encode_node
@@ -45,6 +46,7 @@ from tfkit._workers.worker import Place, Worker
 _SUBJECTS = {
     "python": "the Python kernel",
     "native": "the native kernel",
+    "decomposition": "the decomposition",
     "numpy": "NumPy",
     "tensorflow": "eager TensorFlow",
     "traced": "a traced function",
@@ -81,6 +83,7 @@ class OpChecks:
             self._screen(given, space, seed)
             if self._accepted:
                 self._check_kernels()
+                self._check_decomposition()
                 self._check_runtimes()
                 self._check_gradient()
                 self._check_history()
@@ -166,7 +169,8 @@ class OpChecks:
         """The accepted samples that each kernel takes the dtypes of."""
         if self._op._is_stock:
             return {"tensorflow": self._accepted}
-        taken = {b.kind: [s for s in self._accepted if b.covers(s.attrs)] for b in self._op._bodies}
+        bodies = [b for b in self._op._bodies if b.kind in KERNEL_KINDS] or self._op._bodies
+        taken = {b.kind: [s for s in self._accepted if b.covers(s.attrs)] for b in bodies}
         return {kind: samples for kind, samples in taken.items() if samples}
 
     def _check_kernels(self) -> None:
@@ -253,6 +257,19 @@ class OpChecks:
                 return skipped("only the native kernel refuses these attrs")
         return outcome
 
+    def _check_decomposition(self) -> None:
+        if self._op._body("decomposition"):
+            samples = [s for s in self._accepted if self._home(s) != "decomposition"]
+            self._found.examine("decomposition", self._decomposition_agrees, samples)
+
+    def _decomposition_agrees(self, sample: Sample) -> Outcome:
+        """A graph has no `raise`, so only what the op accepts is tried. It may lack edge cases."""
+        outcome = self._agree("kernels", "decomposition", sample)
+        if outcome.kind == "accepts" and sample.label not in (GIVEN, ORDINARY):
+            self._note("decomposition refuses", sample, outcome.message)
+            return skipped("the decomposition refuses them")
+        return outcome
+
     def _note(self, topic: str, sample: Sample, text: str) -> None:
         call = summary(call_arguments(self._op, sample))
         self._found.notes.setdefault(topic, f"With {call}: {text}.")
@@ -319,7 +336,7 @@ class OpChecks:
 
     def _check_gradient(self) -> None:
         found, op = self._found, self._op
-        if not op._is_stock and op._gradient is None:
+        if not op._is_stock and not (op._is_new and op._tensorflow.gradient):
             reason = "it has no gradient" if op._is_new else "TensorFlow keeps its own"
             return found.skip("gradients", reason)
         if self._op.spec.is_stateful or not self._is_steady:
