@@ -19,7 +19,7 @@ import numpy as np
 import tensorflow as tf
 from flatbuffers import flexbuffers
 from tensorflow.lite.python import schema_py_generated as schema
-from tensorflow.lite.python.convert import mlir_quantize
+from tensorflow.lite.python.convert import deduplicate_readonly_buffers, mlir_quantize
 from tensorflow.lite.python.convert_phase import ConverterError
 from tensorflow.lite.tools import flatbuffer_utils
 
@@ -37,7 +37,6 @@ Samples = Callable[[], Iterator[tuple[str, dict[str, Any]]]]  # a signature's ke
 _FIX_SHAPES = "give every input a fixed shape"
 _ADD_CUSTOM = "_ZN6tflite17MutableOpResolver9AddCustomEPKcPK18TfLiteRegistrationi"
 _ARITHMETIC = [getattr(schema.BuiltinOperator, name) for name in ("ADD", "SUB", "MUL", "DIV")]
-_NEEDS_FLEX_LISTS = "_experimental_lower_tensor_list_ops"
 
 
 def convert(
@@ -50,49 +49,47 @@ def convert(
 ) -> bytes:
     """`delegate` supplies the kernels with which `samples` are run."""
     converter = tf.lite.TFLiteConverter.from_saved_model(str(folder), signature_keys=list(keys))
-    converter.allow_custom_ops = True
-    target = converter.target_spec
-    target.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
-    target.experimental_select_user_tf_ops = {*own_ops, *catalogue.names()}
-    if quantize:
-        converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    if quantize == "float16":
-        target.supported_types = [tf.float16]
+    target, flex = converter.target_spec, {*own_ops, *catalogue.names()}
+    sets = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
+    _set(target, supported_ops=sets, experimental_select_user_tf_ops=flex)
+    _set(target, supported_types=[tf.float16] if quantize == "float16" else [])
+    _set(converter, optimizations=[tf.lite.Optimize.DEFAULT] if quantize else [])
+    _set(converter, allow_custom_ops=True)
     if samples:
-        converter.representative_dataset = samples
-        names = [f"Flex{name}".encode() for name in target.experimental_select_user_tf_ops]
-        target._experimental_custom_op_registerers = [_registerer(names, delegate)]
-        _check_ranges_before_quantizing(converter)
+        names = [f"Flex{name}".encode() for name in flex]
+        _set(target, _experimental_custom_op_registerers=[_registerer(names, delegate)])
+        _set(converter, representative_dataset=samples, _experimental_calibrate_only=True)
     with _explaining(), kernel_errors():
         try:
             content = bytes(converter.convert())
         except ConverterError as error:
-            if _NEEDS_FLEX_LISTS not in str(error):
+            if "_experimental_lower_tensor_list_ops" not in str(error):
                 raise
-            setattr(converter, _NEEDS_FLEX_LISTS, False)
+            _set(converter, _experimental_lower_tensor_list_ops=False)
             content = bytes(converter.convert())
+        content = _to_int8(content) if samples else content
     _check_constants(content)
     return content
 
 
-def _check_ranges_before_quantizing(converter: Any) -> None:
+def _set(holder: Any, **fields: Any) -> None:
+    """Plain assignment would take a field that TensorFlow has renamed, and have no effect."""
+    if unknown := fields.keys() - vars(holder).keys():
+        raise UnsupportedError(f"the converter of TensorFlow {tf.__version__} lacks {min(unknown)}")
+    vars(holder).update(fields)
+
+
+def _to_int8(calibrated: bytes) -> bytes:
     """The quantizer crashes the process on an infinite range, such as that of log(0)."""
-    converter._experimental_calibrate_only = True
-    calibrate = converter._quantize
-
-    def quantize(*args: Any, **kwargs: Any) -> Any:
-        measured = calibrate(*args, **kwargs)
-        for subgraph in flatbuffer_utils.convert_bytearray_to_object(measured).subgraphs:
-            for tensor in subgraph.tensors or ():
-                ends = [getattr(tensor.quantization, end, None) for end in ("min", "max")]
-                if any(end is not None and np.isinf(end).any() for end in ends):
-                    raise ModelError(
-                        f"{tensor.name.decode()} is infinite on a calibration sample, which int8 "
-                        "can't hold; keep it finite, as in log(x + 1e-6), or use quantize='dynamic'"
-                    )
-        return mlir_quantize(measured)
-
-    converter._quantize = quantize
+    for subgraph in flatbuffer_utils.convert_bytearray_to_object(calibrated).subgraphs:
+        for tensor in subgraph.tensors or ():
+            ends = [getattr(tensor.quantization, end, None) for end in ("min", "max")]
+            if any(end is not None and np.isinf(end).any() for end in ends):
+                raise ModelError(
+                    f"{tensor.name.decode()} is infinite on a calibration sample, which int8 "
+                    "can't hold; keep it finite, as in log(x + 1e-6), or use quantize='dynamic'"
+                )
+    return bytes(deduplicate_readonly_buffers(mlir_quantize(calibrated)))
 
 
 def _check_constants(content: bytes) -> None:
