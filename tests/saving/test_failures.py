@@ -9,6 +9,7 @@ from saving.ops import running_total
 from support import ROOT, run_python
 
 import tfkit
+from tfkit._files import replacing
 from tfkit._saving import paths
 
 VECTOR = {"x": "float32[?]"}
@@ -106,3 +107,21 @@ def test_other_things_at_the_path_are_not_replaced(tmp_path):
         with pytest.raises(tfkit.Error, match=words):
             tfkit.save(running_total, tmp_path / name, inputs=VECTOR)
     assert snapshot(tmp_path) == before
+
+
+def test_whatever_is_replaced_keeps_its_permissions(saved, tmp_path):
+    modes = {"m": 0o750, "m/saved_model.pb": 0o600, "m/variables": 0o700, "m.tflite": 0o640}
+    for name, mode in modes.items():
+        (tmp_path / name).chmod(mode)
+    for name in ("m", "m.tflite"):
+        tfkit.save(lambda x: -x, tmp_path / name, inputs=VECTOR)
+    assert {name: (tmp_path / name).stat().st_mode & 0o777 for name in modes} == modes
+
+
+def test_new_contents_are_private_until_they_are_in_place(tmp_path):
+    (plain := tmp_path / "plain").touch()
+    with replacing(tmp_path / "new") as scratch:
+        scratch.write_text("secret")
+        assert scratch.parent.stat().st_mode & 0o077 == 0
+    assert (tmp_path / "new").stat().st_mode == plain.stat().st_mode
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["new", "plain"]

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tfkit._errors import ArgumentError
+from tfkit._files import keep_permissions, scratch_beside
 from tfkit._formats.carried_ops import SAVED_MODEL_FILE
 
 _GRAPHS = ("saved_model.pb", "saved_model.pbtxt")
@@ -52,17 +53,17 @@ def replacing_folder(path: Path) -> Iterator[Path]:
     """
     target = path.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = target.with_name(f".{os.urandom(6).hex()}.{target.name[-50:]}")
-    scratch.mkdir()
-    try:
+    with scratch_beside(target) as scratch:
+        scratch.mkdir()
         yield scratch
-        if target.exists():
-            _keep_foreign_files(target, scratch)
-            _exchange(scratch, target)
-        else:
+        if not target.exists():
             scratch.rename(target)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+            return
+        written = [scratch, *scratch.rglob("*")]
+        _keep_foreign_files(target, scratch)
+        for new in written:
+            keep_permissions(target / new.relative_to(scratch), new)
+        _exchange(scratch, target)
 
 
 def _keep_foreign_files(old: Path, new: Path) -> None:
@@ -79,7 +80,7 @@ def _exchange(new: Path, old: Path) -> None:
     if swap(_AT_FDCWD, os.fsencode(new), _AT_FDCWD, os.fsencode(old), _RENAME_EXCHANGE) == 0:
         return
     # Some file systems can't swap. A kill between these leaves the old model under `aside`.
-    aside = new.with_name(f"{new.name}.old")
+    aside = old.with_name(f"{new.parent.name}.old")
     old.rename(aside)
     try:
         new.rename(old)
