@@ -1,0 +1,1 @@
+"""Rewrites a .tflite file so that it holds builtins alone, and proves the result."""

@@ -1,0 +1,1 @@
+"""Carries each tensor list as one dense tensor. Nothing here needs TensorFlow."""
