@@ -2,8 +2,11 @@
 
 import gc
 import os
+import select
+import signal
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -41,7 +44,7 @@ def compiles(tmp_path, monkeypatch):
     """Counts the real compiler's runs, through a wrapper."""
     log, wrapper = tmp_path / "compiles", tmp_path / "cxx"
     log.touch()
-    real = " ".join(toolchain.compiler())
+    real = " ".join(toolchain.Toolchain.find().command)
     wrapper.write_text(f'#!/bin/sh\necho "$@" >> "{log}"\nexec {real} "$@"\n')
     wrapper.chmod(0o755)
     monkeypatch.setenv("CXX", str(wrapper))
@@ -68,6 +71,79 @@ def test_an_edited_header_is_compiled_again(folder, tmp_path, monkeypatch):
     Path("my value.h").write_text("\nconst int VALUE = oops;\n")
     with pytest.raises(tfkit.Error, match=r"line 1: .*my value\.h:2: .*'oops'"):
         define(source)
+
+
+@pytest.fixture
+def saves_during_compile(tmp_path, monkeypatch):
+    """Has a shell command run just after the next compiler has read its files."""
+
+    def arrange(command):
+        (wrapper := tmp_path / "editor").write_text(
+            f'#!/bin/sh\nc++ "$@" || exit\ncase "$*" in *" -c "*) {command};; esac\n'
+        )
+        wrapper.chmod(0o755)
+        monkeypatch.setenv("CXX", str(wrapper))
+
+    return arrange
+
+
+@pytest.mark.parametrize(("header", "first"), [("value.h", 2), ("installed/value.h", 5)])
+def test_a_header_saved_during_a_build_leaves_no_stale_entry(
+    header, first, folder, saves_during_compile, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TFKIT_CXXFLAGS", "-Iinstalled")
+    Path("installed").mkdir()
+    Path(header).write_text("#define VALUE 2\n")
+    saves_during_compile(f"grep -q 5 {header} || echo '#define VALUE 5' > {header}")
+    source = f'cdef extern from "value.h":\n    int VALUE\n{constant("VALUE")}'
+    assert [define(source)(0), define(source)(0)] == [first, 5]
+    Path(header).write_text("#define VALUE 2 // not 5\n")
+    op = define(source)
+    assert op(0) == 2
+    outside = op.op._body("native").kernel.outside_headers
+    assert list(outside) == ([header] if header.startswith("installed") else [])
+
+
+def test_a_header_that_never_settles_is_an_error(folder, tmp_path):
+    def build(path):
+        path.touch()
+        with open(tmp_path / "busy.h", "a") as header:
+            header.write("\n")
+        return [header.name]
+
+    with pytest.raises(tfkit.Error, match=r"busy\.h keeps changing"):
+        cache.cached_library("test", [], build)
+
+
+def test_an_edited_static_library_is_linked_again(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TFKIT_CXXFLAGS", "-L. -lvalue")
+    source = f'cdef extern from *:\n    "int value();"\n    int value()\n{constant("value()")}'
+    for value in (1, 2):
+        run(["c++", "-fPIC", "-c", "-xc++", "-", "-ov.o"], input=f"int value() {{return {value};}}")
+        run(["ar", "rc", "libvalue.a", "v.o"])
+        assert define(source)(0) == value
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_compiler_and_its_children_end_with_the_wait_for_them(stop, tmp_path):
+    os.mkfifo(alive := tmp_path / "alive")
+    code = f"""
+        import signal, time
+        from tfkit._native.toolchain import run_tool
+        try:
+            run_tool(["sh", "-c", 'sleep 100 > "$0"; :', {str(alive)!r}])
+        except KeyboardInterrupt:
+            time.sleep(100)  # as a notebook's process lives on
+    """
+    with subprocess.Popen([sys.executable, "-c", textwrap.dedent(code)]) as process:
+        try:
+            with open(alive) as held_by_the_grandchild:
+                process.send_signal(stop)
+                assert select.select([held_by_the_grandchild], [], [], 30)[0]
+        finally:
+            process.kill()
 
 
 def test_processes_share_one_build_and_mend_a_damaged_one(folder, compiles):
@@ -109,7 +185,9 @@ def test_an_unwritable_home_gets_a_private_cache(tmp_path):
     assert not list(temporary.iterdir())
 
 
-@pytest.mark.parametrize(("variable", "value"), [("CXX", "no-such-compiler"), ("PATH", "")])
+@pytest.mark.parametrize(
+    ("variable", "value"), [("CXX", "no-such-compiler"), ("CXX", "false"), ("PATH", "")]
+)
 def test_with_no_compiler_the_error_says_what_to_install(monkeypatch, variable, value):
     monkeypatch.delenv("CXX", raising=False)
     monkeypatch.setenv(variable, value)

@@ -42,10 +42,10 @@ def link_library(exports: Sequence[Export], path: Path, runtime: str, toolchain:
     rows, objects = [], {}
     for name, op, dtypes in exports:
         spec, native = _narrowed(op._kernel_spec, dtypes), op._body("native").kernel
-        key = cache.digest([spec._serialize(), native.source, str(native.checked)])
+        key = cache.digest([spec._serialize(), native.snapshot, str(native.checked)])
         symbol = f"tk_kernel_{key}"
         objects[symbol] = compile_object(
-            spec, native.source, checked=native.checked, symbol=symbol, toolchain=toolchain
+            spec, native.snapshot, checked=native.checked, symbol=symbol, toolchain=toolchain
         ).path
         rows.append(Row(name, op._kernel_spec, op._rule, symbol))
     inputs = [_host_object(runtime, toolchain), *objects.values()]

@@ -13,12 +13,16 @@ import json
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from tfkit._errors import BuildError
 
 Build = Callable[[Path], Iterable[str] | None]
+
+_MOST_ATTEMPTS = 4
+_COARSEST_FILE_CLOCK = 2 * 10**9  # nanoseconds
 
 
 def digest(parts: Iterable[str | bytes]) -> str:
@@ -73,12 +77,36 @@ def _find(folder: Path, stem: str) -> Path | None:
         return None
 
 
+def sources_of(product: Path) -> dict[str, str]:
+    """The digest of each further file that a product was built from, by its path."""
+    record = product.with_name(product.name.rpartition("-")[0] + ".json")
+    try:
+        return dict(json.loads(record.read_bytes())["sources"])
+    except (OSError, ValueError, LookupError):  # it is not from the cache
+        return {}
+
+
+def _build_from_steady_files(build: Build, product: Path) -> dict[str, str]:
+    """Builds until no file that was read can have changed meanwhile, and gives their digests."""
+    before: dict[str, tuple[str, int]] = {}
+    for _ in range(_MOST_ATTEMPTS):
+        long_before = time.time_ns() - _COARSEST_FILE_CLOCK
+        after = {p: (_file_digest(p), os.stat(p).st_ctime_ns) for p in build(product) or ()}
+        recent = [p for p, stamp in after.items() if stamp[1] > long_before]
+        if not (changed := [p for p in recent if after[p] != before.get(p)]):
+            return {path: stamp[0] for path, stamp in after.items()}
+        before = after
+    raise BuildError(
+        f"{changed[0]} keeps changing while it is compiled; try again once it is saved"
+    )
+
+
 def _add(folder: Path, stem: str, suffix: str, build: Build) -> Path:
     for abandoned in folder.glob(f"{stem}.building-*"):
         shutil.rmtree(abandoned, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix=f"{stem}.building-", dir=folder) as scratch:
         built, record = Path(scratch, f"product{suffix}"), Path(scratch, "record.json")
-        sources = {path: _file_digest(path) for path in build(built) or ()}
+        sources = _build_from_steady_files(build, built)
         files = [built, *Path(scratch).glob("product.json")]
         # The loader knows a library by its path, so other contents must get another one.
         name = f"{stem}-{digest(map(_file_digest, files))[:8]}"

@@ -15,22 +15,27 @@ from tfkit._arrays.dtypes import DType
 from tfkit._errors import BuildError
 from tfkit._native import diagnostics
 from tfkit._native.dialect.tree import CellError
+from tfkit._native.source import Source
 from tfkit._native.toolchain import INCLUDE, CompilerError, Toolchain
 from tfkit._spec.op_spec import OpSpec
 from tfkit.codegen import _glue
+from tfkit.codegen._cpp_text import quoted
 from tfkit.codegen._glue_signature import CELL_TYPES, cell_name, type_attrs
 
 # Any two type attrs are compiled in full. Past that, build time would multiply with each attr.
 MOST_COMBINATIONS = 200
 COMBINATIONS_PAST_THE_LIMIT = 64
 
-_FLAGS = (
-    *("-std=c++17", "-O3", "-fPIC", "-pipe", "-fmessage-length=0"),
-    *("-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"),
+# What a kernel's results depend on, so an exported source folder asks for these too.
+ARITHMETIC_FLAGS = (
     # The same results on every machine, and NumPy's: no fused multiply-add, and integers wrap.
     *("-ffp-contract=off", "-fwrapv", "-funsigned-char"),
     "-fno-strict-aliasing",  # Cython code casts pointers freely
     *("-fno-math-errno", "-fno-trapping-math"),  # these change no value, and let sqrt vectorize
+)
+_FLAGS = (
+    *("-std=c++17", "-O3", "-fPIC", "-pipe", "-fmessage-length=0", *ARITHMETIC_FLAGS),
+    *("-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"),
 )
 _LARGEST_FRAME = 1 << 20
 _CLANG_FLAGS = (f"-Wframe-larger-than={_LARGEST_FRAME}", "-Werror=frame-larger-than")
@@ -38,7 +43,14 @@ _GCC_FLAGS = (
     f"-Werror=frame-larger-than={_LARGEST_FRAME}",
     "-fno-gnu-unique",  # such symbols would keep a library from being unloaded
     "--param=max-unswitch-insns=400",  # see loops.py
-    "-fno-diagnostics-show-caret",
+    *("-fno-diagnostics-show-caret", "-Wno-psabi"),
+)
+_INSTANCE_LINE = re.compile(r'^#line \d+ "kernel@\d+"\n.*', re.MULTILINE)
+_LONG = re.compile(
+    r""" "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])+' | \blong\ +(?:long|double)\b
+    | (?P<type>\b(?:unsigned\ +|signed\ +)?long\b(?!\ +(?:long|double)\b)(?:\ +int\b)?)
+    | (?<![\w.])(?<![eE][-+])(?P<digits>0[xX][\da-fA-F]+|\d+)(?P<sign>U?)L\b""",
+    re.VERBOSE,
 )
 _cython_lock = threading.Lock()  # Cython's compiler has global caches
 
@@ -80,90 +92,128 @@ def dtype_choices(spec: OpSpec, source: str) -> list[dict[str, DType]]:
 
 
 class _Build:
-    """The instances of a kernel, from which those that fail to compile are dropped."""
+    """The instances of a kernel, by number, from which those that fail to compile are dropped."""
 
-    def __init__(self, spec: OpSpec, source: str, checked: bool) -> None:
+    def __init__(self, spec: OpSpec, source: Source, checked: bool) -> None:
         from tfkit._native.dialect.translator import Translator
 
-        self.spec, self.source = spec, source
-        self.choices = {f"cell@{k}": c for k, c in enumerate(dtype_choices(spec, source))}
-        self.instances: dict[str, _glue.Instance] = {}
-        self.faults: dict[str, CellError] = {}
+        self.spec, self.source, self.checked = spec, source, checked
+        self.choices = dtype_choices(spec, source.code)
+        self.instances: dict[int, _glue.Instance] = {}
+        self.faults: dict[int, CellError] = {}
         with _cython_lock:
-            translator = Translator(spec, source, checked=checked)
-            for file, choice in self.choices.items():
+            translator = Translator(spec, source.code, checked=checked)
+            for number, choice in enumerate(self.choices):
                 try:
-                    self.instances[file] = translator.translate(choice, file)
+                    self.instances[number] = translator.translate(choice, f"kernel@{number}")
                 except CellError as fault:
-                    fault.in_signature |= diagnostics.concerns_invoke(source, fault.line)
-                    self.faults[file] = fault.with_traceback(None)
-        self._require_instance(next(iter(self.choices)))
+                    fault.in_signature |= diagnostics.concerns_invoke(source.code, fault.line)
+                    self.faults[number] = fault.with_traceback(None)
+        self._require_instance(0)
 
-    def _require_instance(self, likeliest: str) -> None:
+    def _require_instance(self, likeliest: int) -> None:
         if self.instances:
             return
         # The dtype that the author had in mind got furthest.
-        file = max(self.faults, key=lambda f: (not self.faults[f].in_signature, f == likeliest))
+        number = max(self.faults, key=lambda n: (not self.faults[n].in_signature, n == likeliest))
         is_general = len({fault.message for fault in self.faults.values()}) == 1
-        choice = {} if is_general else self.choices[file]
-        raise diagnostics.build_error(self.spec, self.source, self.faults[file], choice)
+        choice = {} if is_general else self.choices[number]
+        raise diagnostics.build_error(self.spec, self.source, self.faults[number], choice)
 
-    def refusals(self) -> list[_glue.Refusal]:
-        return [
-            _glue.Refusal(self.choices[file], diagnostics.summary(fault))
-            for file, fault in self.faults.items()
+    def cpp(self, *, avx2_copies: bool) -> str:
+        refusals = [
+            _glue.Refusal(self.choices[number], diagnostics.summary(fault, self.source))
+            for number, fault in self.faults.items()
         ]
+        instances = list(self.instances.values())
+        text = _glue.glue(
+            self.spec, instances, refusals, checked=self.checked, avx2_copies=avx2_copies
+        )
+        return _place_writer(self.source) + _INSTANCE_LINE.sub(_with_64_bit_longs, text)
 
-    def drop_failed(self, error: CompilerError) -> None:
-        faults = diagnostics.compiler_faults(error.output)
-        if fatal := faults.get("cell") or diagnostics.linker_fault(error.output, self.source):
+    def drop_failed(self, output: str) -> None:
+        faults = diagnostics.compiler_faults(output)
+        if fatal := faults.get(None) or diagnostics.linker_fault(output, self.source.code):
             raise diagnostics.build_error(self.spec, self.source, fatal, {}) from None
-        failed = [file for file in self.instances if file in faults]
+        failed = [number for number in self.instances if number in faults]
         if not failed:
+            error = CompilerError(output)
             raise BuildError(f"the native kernel of {self.spec.name}: {error}") from None
-        for file in failed:
-            del self.instances[file]
-            self.faults[file] = faults[file]
+        for number in failed:
+            del self.instances[number]
+            self.faults[number] = faults[number]
         self._require_instance(failed[0])
 
 
-def _headers_read(rules: Path) -> list[str]:
-    """The user's own headers, from the make rule that the compiler wrote."""
+def _with_64_bit_longs(line: re.Match[str]) -> str:
+    """Cython infers `long` for whole numbers, which would overflow sooner on a 32-bit machine."""
+
+    def widened(found: re.Match[str]) -> str:
+        if found["type"]:
+            return "uint64_t" if found["type"].startswith("unsigned") else "int64_t"
+        if found["digits"]:
+            return f"{found['sign'].lower()}int64_t({found['digits']})"
+        return found[0]
+
+    return _LONG.sub(widened, line[0])
+
+
+def _place_writer(source: Source) -> str:
+    """C++ that words a line for a failure's message, if the kernel was read from files."""
+    if not source.stretches:
+        return ""
+    steps = (
+        f"  if (line >= {start}) file = {quoted(file[-200:].encode())}, shift = {first - start};\n"
+        for start, file, first in source.stretches
+    )
+    return f"""\
+#define TK_WRITE_PLACE tk_write_place
+static int tk_write_place(char* text, int size, int line) {{
+  const char* file = "the native kernel";
+  int shift = 0;
+{"".join(steps)}\
+  return __builtin_snprintf(text, size, "line %d of %.200s: ", line + shift, file);
+}}
+"""
+
+
+def _files_read(rules: Path, link_trace: str) -> list[str]:
+    """Those that are not in the source's text, nor tfkit's or the system's."""
     words = re.findall(r"(?:\\.|[^\s\\])+", rules.read_text(errors="surrogateescape"))
     paths = [re.sub(r"\\(.)", r"\1", word).replace("$$", "$") for word in words]
+    paths += re.findall(r"^(?!/usr/lib|/lib)\(?(.+?\.[ao])(?:$|[()])", link_trace, re.MULTILINE)
     ours = (str(INCLUDE), str(rules.parent))
     return [path for path in paths if not path.startswith(ours) and os.path.isfile(path)]
 
 
 def compile_kernel(
-    spec: OpSpec, source: str, checked: bool, toolchain: Toolchain, library: Path
+    spec: OpSpec, source: Source, checked: bool, toolchain: Toolchain, library: Path
 ) -> list[str]:
-    """Build `library` and list the headers it read. Beside it go a .o, and its dtypes as .json.
+    """Build `library`, and list the further files that went into it.
 
-    The link allows no undefined symbol, which proves that the kernel needs no Python.
+    Beside it go its .cpp and .o files, and its dtypes as .json. The link allows no undefined
+    symbol, which proves that the kernel needs no Python.
     """
-    flags = [*_FLAGS, *(_CLANG_FLAGS if "clang" in toolchain.ask("--version") else _GCC_FLAGS)]
-    flags += ["-march=native"] if toolchain.processor else []
     build = _Build(spec, source, checked)
     code, compiled, rules, exports = map(library.with_suffix, (".cpp", ".o", ".d", ".map"))
+    source.write_headers(headers := library.with_name("headers"))
     exports.write_text(f"{{ global: {_glue.KERNEL_SYMBOL}; local: *; }};")
+    flags = [*_FLAGS, *(_CLANG_FLAGS if "clang" in toolchain.ask("--version") else _GCC_FLAGS)]
+    flags += ["-march=native"] if toolchain.processor else []
+    flags += [f"-I{INCLUDE}", f"-iquote{headers}", f"-fmacro-prefix-map={headers}/=", "-iquote."]
+    link = ["-shared", "-pthread", "-Wl,--gc-sections,-z,defs"]
+    link += ["-Xlinker", f"--version-script={exports}"]
+    if any(flag.startswith("-l") or flag.endswith((".a", ".o")) for flag in toolchain.flags):
+        link.append("-Wl,--trace")
+    avx2_copies = toolchain.target == "linux-x86_64" and not toolchain.processor
     while True:
-        text = _glue.glue(
-            spec,
-            list(build.instances.values()),
-            build.refusals(),
-            checked=checked,
-            avx2_copies=not toolchain.processor and toolchain.machine == "x86_64",
-        )
-        code.write_text(text, encoding="utf-8")
+        code.write_text(build.cpp(avx2_copies=avx2_copies), encoding="utf-8")
         try:
-            paths: list[str | Path] = ["-I", INCLUDE, "-iquote", ".", "-MMD", "-MF", rules]
-            toolchain.run([*flags, *paths, "-c", code, "-o", compiled])
-            script = ["-Xlinker", f"--version-script={exports}"]
-            link = ["-shared", "-pthread", "-Wl,--gc-sections,-z,defs", *script]
-            toolchain.run([*link, compiled, "-o", library])
-            dtypes = [instance.binding.dtypes for instance in build.instances.values()]
-            library.with_suffix(".json").write_text(json.dumps(dtypes))
-            return _headers_read(rules)
+            toolchain.run([*flags, "-MMD", "-MF", rules, "-c", code, "-o", compiled])
+            link_trace = toolchain.run([*link, compiled, "-o", library])
         except CompilerError as error:
-            build.drop_failed(error)
+            build.drop_failed(error.output.replace(f"{headers}/", ""))
+            continue
+        dtypes = [instance.binding.dtypes for instance in build.instances.values()]
+        library.with_suffix(".json").write_text(json.dumps(dtypes))
+        return _files_read(rules, link_trace)

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping
 
 from tfkit._arrays.dtypes import DType
 from tfkit._errors import BuildError
 from tfkit._native.dialect.tree import NO_PYTHON, CellError
+from tfkit._native.source import Source
 from tfkit._spec.op_spec import OpSpec
 from tfkit.codegen._glue_signature import invoke_signature
 
-_PLACE = re.compile(r"(?:^|from )(cell(?:@\d+)?):(\d+)", re.MULTILINE)
+_PLACE = re.compile(r"(?:^|from )(?:cell|kernel)(?:@(\d+))?:(\d+)", re.MULTILINE)
 _ERROR = re.compile(r"^(?:([^:\n]+):(\d+):(?:\d+:)? )?.*?\berror: (.*)", re.MULTILINE)
 # The line that ends what is said of one error, and starts the context of the next.
 _CONTEXT = re.compile(r"^(?=In file included|[^:\n]+: (?:In|At) )", re.MULTILINE)
+_NOT_THE_USERS = re.compile(r"^(?:cell|kernel)(?:@\d+)?$|/tfkit/dialect|^/usr/")
 _UNDEFINED = re.compile(r"undefined (?:reference to|symbol:) [`']?([\w:]+)")
 _INVOKE = re.compile(r"^c?p?def\b[^\n(]*\binvoke\s*\([^)]*\)?", re.MULTILINE)
 _GENERATED_NAME = re.compile(
-    r"__pyx_(?:v|f|t)_(?:4cell_)?(?=[A-Za-z_])|(?:\{anonymous\}::)?instance\d+::|tk::"
+    r"__pyx_(?:v|f|t)_(?:4cell_|6kernel_)?(?=[A-Za-z_])|(?:\{anonymous\}::)?instance\d+::|tk::"
 )
 _PLAIN_WORDS = {
     r"non-reference result|read-only location|Assignment to const dereference": (
@@ -48,9 +51,9 @@ def _reworded(message: str) -> str:
     return _GENERATED_NAME.sub("", message)
 
 
-def compiler_faults(output: str) -> dict[str, CellError]:
-    """The first error in each instance's file; "cell" is the verbatim C that they share."""
-    faults: dict[str, CellError] = {}
+def compiler_faults(output: str) -> dict[int | None, CellError]:
+    """The first error in each instance, by its number; None is the verbatim C that they share."""
+    faults: dict[int | None, CellError] = {}
     context = ""
     for block in _CONTEXT.split(output):
         errors = list(_ERROR.finditer(block))
@@ -60,9 +63,10 @@ def compiler_faults(output: str) -> dict[str, CellError]:
             before = context + block[: errors[0].start()]
             place = _PLACE.match(error[0]) or _PLACE.search(before + block[error.start() : end])
             if place:
-                in_user_header = error[1] and not re.search(r"^cell|/tfkit/cell|^/usr/", error[1])
+                in_user_header = error[1] and not _NOT_THE_USERS.search(error[1])
                 where = f"{error[1]}:{error[2]}: " if in_user_header else ""
-                faults.setdefault(place[1], CellError(where + error[3], int(place[2])))
+                instance = int(place[1]) if place[1] else None
+                faults.setdefault(instance, CellError(where + error[3], int(place[2])))
         context = "" if errors else context + block
     return faults
 
@@ -90,18 +94,21 @@ def concerns_invoke(source: str, line: int) -> bool:
     return first <= line <= last
 
 
-def summary(fault: CellError) -> str:
+def summary(fault: CellError, source: Source) -> str:
     """A fault in a line."""
-    return f"line {fault.line}: {_reworded(fault.message)[:200]}"
+    file, line = source.place(fault.line)
+    return f"line {line}{file and f' of {file}'}: {_reworded(fault.message)[:200]}"
 
 
 def build_error(
-    spec: OpSpec, source: str, fault: CellError, choice: Mapping[str, DType]
+    spec: OpSpec, source: Source, fault: CellError, choice: Mapping[str, DType]
 ) -> BuildError:
     """The error that the user sees."""
-    lines = source.split("\n")
+    lines = source.code.split("\n")
     number = min(fault.line, len(lines))
-    place = f", line {number}" if number else ""
+    file, line = source.place(number)
+    place = f", in {os.path.normpath(os.path.join(source.folder or '', file))}" if file else ""
+    place += f", line {line}" if line else ""
     if choice:
         place += f" (with {', '.join(f'{name}={dtype}' for name, dtype in choice.items())})"
     parts = [f"the native kernel of {spec.name}{place}: {_reworded(fault.message)}"]
