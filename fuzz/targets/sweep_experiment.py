@@ -12,4 +12,4 @@ SEEDS = [
 
 
 def run(data: bytes) -> None:
-    read_experiment(data).cells()
+    read_experiment(data).trials()

@@ -38,20 +38,22 @@ FACTOR = 1
 def test_four_builtin_ops_over_dtypes_shapes_and_runtimes(tmp_path):
     (file := tmp_path / "builtins.toml").write_text(BUILTINS)
     done = run_tfkit("sweep", file, "--json", check=False)
-    cells = json.loads(done.stdout)
-    assert (done.returncode, len(cells)) == (1, 8 + 8 + 8 + 4)
-    for cell in cells:
-        if cell["dtype"] == "bool":
-            assert cell["status"] == "error" and "not bool" in cell["error"]
+    trials = json.loads(done.stdout)
+    assert (done.returncode, len(trials)) == (1, 8 + 8 + 8 + 4)
+    for trial in trials:
+        if trial["dtype"] == "bool":
+            assert trial["status"] == "error" and "not bool" in trial["error"]
             continue
-        is_missing = (cell["op"], cell["runtime"]) == ("Cosh", "litert")
-        assert cell["ran"] == ("fallback" if is_missing else "builtin"), cell
-        assert cell["seconds"] > 0
-        if cell["dtype"] == "int32":
-            assert (cell["abs_error"], cell["verdict"]) == (0, "same")
+        is_missing = (trial["op"], trial["runtime"]) == ("Cosh", "litert")
+        assert trial["ran"] == ("fallback" if is_missing else "builtin"), trial
+        assert trial["seconds"] > 0
+        if trial["dtype"] == "int32":
+            assert (trial["abs_error"], trial["verdict"]) == (0, "same")
         else:
-            spacing = np.finfo(cell["dtype"]).eps
-            assert spacing / 50 < cell["rel_error"] < 10 * spacing and cell["verdict"] == "rounding"
+            spacing = np.finfo(trial["dtype"]).eps
+            assert (
+                spacing / 50 < trial["rel_error"] < 10 * spacing and trial["verdict"] == "rounding"
+            )
     text = run_tfkit("sweep", file, check=False).stdout
     assert "24 ok, 4 error (28 from the store)" in text and text.count("not bool") == 1
     assert (tmp_path / "builtins-runs").is_dir()
@@ -65,7 +67,7 @@ def test_a_users_op_and_its_edit(tmp_path):
     for factor, status in ((1, 1), (0.0, 0)):
         (tmp_path / "own_op.py").write_text(OWN_OP.replace("FACTOR = 1", f"FACTOR = {factor}"))
         done = run_tfkit("sweep", file, "--json", check=False)
-        errors = [cell["abs_error"] for cell in json.loads(done.stdout)]
+        errors = [trial["abs_error"] for trial in json.loads(done.stdout)]
         assert errors == pytest.approx([0, 0, factor / 2, factor / 2], abs=1e-6)
         assert done.returncode == status
 
@@ -74,8 +76,8 @@ def test_shared_axes_go_to_the_ops_that_have_them():
     content = (
         b'\xef\xbb\xbfops = ["LeakyRelu", "Tanh"]\r\nruntimes = "litert"\r\nattrs.alpha = [1, 2]'
     )
-    cells = read_experiment(content).cells()
-    assert [(cell["op"].name, cell.get("attrs.alpha")) for cell in cells] == [
+    trials = read_experiment(content).trials()
+    assert [(trial["op"].name, trial.get("attrs.alpha")) for trial in trials] == [
         ("LeakyRelu", 1),
         ("LeakyRelu", 2),
         ("Tanh", None),
@@ -105,4 +107,4 @@ def test_shared_axes_go_to_the_ops_that_have_them():
 )
 def test_mistakes_are_named(text, message):
     with pytest.raises(tfkit.Error, match=message):
-        read_experiment(text.encode()).cells()
+        read_experiment(text.encode()).trials()

@@ -104,21 +104,21 @@ class Findings:
         line = self._line("[]" if after is None else f"[{source}]")
         self.failures.append(Failure(outcome.check, outcome.message, calls[-1], line))
 
-    def report(self, title: str, trials: Iterable[tuple[Sample, Outcome]]) -> Report:
+    def report(self, title: str, attempts: Iterable[tuple[Sample, Outcome]]) -> Report:
         refusals = [
             Refusal(outcome.message, len(alike), self._arguments(sample))
-            for alike in by_wording(trials)
+            for alike in by_wording(attempts)
             # The smallest, but not an empty one, which would suggest that emptiness is why.
-            for sample, outcome in [min(alike, key=lambda trial: trial[0].size or math.inf)]
+            for sample, outcome in [min(alike, key=lambda attempt: attempt[0].size or math.inf)]
         ]
         notes = [*self.notes.values(), *filter(None, [self.places[0].warning])]
         return Report(title, list(self.rows.values()), self.failures, refusals, notes)
 
 
-def by_wording(trials: Iterable[tuple[Sample, Outcome]]) -> list[list[tuple[Sample, Outcome]]]:
-    """The refused trials, in groups whose messages differ only in their numbers."""
+def by_wording(attempts: Iterable[tuple[Sample, Outcome]]) -> list[list[tuple[Sample, Outcome]]]:
+    """The refused attempts, in groups whose messages differ only in their numbers."""
     groups = collections.defaultdict(list)
-    for sample, outcome in trials:
+    for sample, outcome in attempts:
         if outcome.status == "refused":
             groups[outcome.wording].append((sample, outcome))
     return list(groups.values())

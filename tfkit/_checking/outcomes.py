@@ -7,15 +7,17 @@ import re
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from dataclasses import replace
+from typing import TypeAlias
 
 from tfkit._arrays.casting import Array
 from tfkit._checking.samples.space import GIVEN, ORDINARY, Sample
 from tfkit._errors import Error, RefusedError, UnsupportedError
 from tfkit._user_code import is_users
+from tfkit._workers.outcome import CRASH, HANG, Outcome, failure
 
-CRASH, HANG = "crash", "hang"
+__all__ = ["CRASH", "HANG", "PASSED", "Outcome", "Run", "attempt", "brief", "failure", "skipped"]
+
 _LARGEST_OUTPUT = 1 << 20
 _RESOURCE_EXHAUSTED = 8
 _REFUSAL_CODES = (3, 5, 9, 11, 12)  # invalid, not found, precondition, range, unimplemented
@@ -23,36 +25,8 @@ _NO_MEMORY = re.compile(r"does not fit in memory|out of memory|bad_alloc")
 _READ_ONLY = re.compile(r"read-only|WRITEABLE")
 _TOO_WIDE = re.compile(r"does not fit the declared (\w+)")
 
-
-@dataclass(frozen=True)
-class Outcome:
-    status: Literal["ok", "refused", "skipped", "failed"]
-    message: str = ""
-    outputs: Sequence[Array] = ()
-    check: str = ""  # the one that failed
-    kind: str = ""  # failures of one check and kind are taken for one fault
-    seconds: float = 0.0  # of processor time
-
-    @property
-    def ok(self) -> bool:
-        return self.status == "ok"
-
-    @property
-    def failed(self) -> bool:
-        return self.status == "failed"
-
-    @property
-    def wording(self) -> str:
-        """The message without its numbers."""
-        return re.sub(r"\de[-+]|[-+\d., ]+|\b(nan|inf)\b", "", self.message)[:200]
-
-
 Run: TypeAlias = Callable[[Sample], Outcome]
 PASSED = Outcome("ok")
-
-
-def failure(check: str, message: str, kind: str = "") -> Outcome:
-    return Outcome("failed", message, check=check, kind=kind)
 
 
 def skipped(reason: str) -> Outcome:

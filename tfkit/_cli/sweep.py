@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--store", metavar="FOLDER", help="keep results here, whatever the file says"
     )
     parser.add_argument("--retry", action="store_true", help="run the stored failures again")
-    parser.add_argument("--json", action="store_true", help="print the cells as JSON")
+    parser.add_argument("--json", action="store_true", help="print the trials as JSON")
     add_import_option(parser)
 
 
@@ -71,14 +71,14 @@ def _sweep(arguments: argparse.Namespace) -> tuple[SweepResults, Path]:
         ]
         arguments.op_libraries += map(beside, experiment.op_libraries)
         apply_imports(arguments)
-        cells = experiment.cells()
+        trials = experiment.trials()
     except Error as error:
         raise FormatError(f"{path}: {error}") from None
     libraries = [Path(library).absolute() for library in arguments.op_libraries]
     store = Path(arguments.store or beside(experiment.store or f"{path.stem}-runs"))
     results = sweep(
         Measurement(path.name, experiment.repeats, experiment.seed, libraries),
-        cells,
+        trials,
         store=store,
         timeout=experiment.timeout,
         workers=experiment.workers,

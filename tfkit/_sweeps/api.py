@@ -6,7 +6,8 @@ import contextlib
 import numbers
 import os
 import sys
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,8 @@ import loky
 from tfkit._errors import ArgumentError
 from tfkit._sweeps.executors import run_through
 from tfkit._sweeps.plan import Plan, params_json
-from tfkit._sweeps.pool import run_here
 from tfkit._sweeps.results import SweepResults, Trial
-from tfkit._sweeps.store import Outcome, Store
+from tfkit._sweeps.store import Store
 
 
 def sweep(
@@ -74,11 +74,15 @@ def sweep(
     stored = log.read() if log else {}
     trials: list[Any] = [None] * len(plan.keys)
     for index, key in enumerate(plan.keys):
-        if (outcome := stored.get(key)) and (outcome.status == "ok" or not retry):
-            trials[index] = Trial(plan.sets[index], outcome, reused=True)
+        if (record := stored.get(key)) and (record.status == "ok" or not retry):
+            trials[index] = Trial(plan.sets[index], record, reused=True)
     if missing := [index for index, each in enumerate(trials) if each is None]:
         with contextlib.ExitStack() as stack:
-            outcomes = _outcomes(plan, missing, executor, workers, timeout and float(timeout))
+            if executor is None:
+                workers = workers or loky.cpu_count()  # which knows a container's quota
+                executor = stack.enter_context(ThreadPoolExecutor(workers))
+            job, limit = plan.job(is_timed=timeout is not None), float(timeout or "inf")
+            records = run_through(executor, job, missing, plan.task, workers, limit)
             if log:
                 stack.callback(log.close)
                 log.start()
@@ -88,12 +92,12 @@ def sweep(
                 else None
             )
             failed = 0
-            for index, outcome in stack.enter_context(contextlib.closing(outcomes)):
+            for index, record in stack.enter_context(contextlib.closing(records)):
                 if log:
-                    outcome = log.add(plan.keys[index], params_json(plan.sets[index]), outcome)
-                trials[index] = Trial(plan.sets[index], outcome, reused=False)
+                    record = log.add(plan.keys[index], params_json(plan.sets[index]), record)
+                trials[index] = Trial(plan.sets[index], record, reused=False)
                 if bar is not None:
-                    if outcome.status != "ok":
+                    if record.status != "ok":
                         failed += 1
                         bar.set_postfix_str(f"{failed} failed", refresh=False)
                     bar.update()
@@ -115,15 +119,6 @@ def _check_options(store: Any, timeout: Any, executor: Any, workers: Any) -> Non
             "executor must be a dask.distributed.Client or a concurrent.futures.Executor, "
             f"not {executor!r}"
         )
-
-
-def _outcomes(
-    plan: Plan, indices: list[int], executor: Any, workers: int | None, timeout: float | None
-) -> Generator[tuple[int, Outcome]]:
-    job = plan.job(is_timed=timeout is not None)
-    if executor is None:
-        return run_here(job, indices, plan.task, workers or loky.cpu_count(), timeout)
-    return run_through(executor, job, indices, plan.task, workers, timeout)
 
 
 def _bar(name: str, total: int, missing: int) -> Any:

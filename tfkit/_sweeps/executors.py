@@ -1,6 +1,6 @@
 """Runs trials through a Dask client or a `concurrent.futures.Executor`.
 
-The executor's worker hands each trial to a slot on its own machine. So a crash or a time limit
+The executor's worker hands each trial to a process on its own machine. So a crash or a time limit
 ends one trial there too, and never a shared pool, a Dask worker or, with threads, the notebook.
 """
 
@@ -15,15 +15,10 @@ from typing import Any
 
 from tfkit._errors import Error
 from tfkit._sweeps import pool
-from tfkit._sweeps.store import Outcome
+from tfkit._sweeps.store import Record
 from tfkit._sweeps.trial_runner import Job
 
 _IN_FLIGHT = 1024
-
-
-def run_trial(job: Job, task: bytes, timeout: float | None) -> Outcome:
-    ((_, outcome),) = pool.run_here(job, [0], lambda _: task, 1, timeout)
-    return outcome
 
 
 def _holder(job: Job) -> Callable[[], Job]:
@@ -37,9 +32,9 @@ def run_through(
     indices: list[int],
     task: Callable[[int], bytes],
     workers: int | None,
-    timeout: float | None,
-) -> Generator[tuple[int, Outcome]]:
-    """Each trial's outcome as it finishes. Closing the generator cancels the rest."""
+    timeout: float,
+) -> Generator[tuple[int, Record]]:
+    """Each trial's record as it finishes. Closing the generator cancels the rest."""
     is_dask = hasattr(executor, "scheduler_info")
     options = {"pure": False} if is_dask else {}
     waiting = iter(indices)
@@ -50,13 +45,14 @@ def run_through(
         shared = executor.submit(_holder(job), key=f"sweep-{job.id}") if is_dask else job
         while True:
             for index in itertools.islice(waiting, (workers or _IN_FLIGHT) - len(running)):
-                running[index] = executor.submit(run_trial, shared, task(index), timeout, **options)
+                call = pool.run_trial, shared, task(index), timeout
+                running[index] = executor.submit(*call, **options)
                 running[index].add_done_callback(lambda _, index=index: done.put(index))
             if not running:
                 return
             with contextlib.suppress(queue.Empty):
                 index = done.get(timeout=0.5)
-                yield index, _outcome(running.pop(index))
+                yield index, _record(running.pop(index))
     except Error:
         raise
     except Exception as error:
@@ -75,11 +71,11 @@ def run_through(
                 pool.cancel(job.id)
 
 
-def _outcome(future: Any) -> Outcome:
+def _record(future: Any) -> Record:
     try:
-        outcome: Outcome = future.result()
+        record: Record = future.result()
     except Exception as error:
         if type(error).__name__ != "KilledWorker":
             raise
-        return Outcome("crashed", 0.0, {}, error=f"each Dask worker that took it died: {error}")
-    return outcome
+        return Record("crashed", 0.0, {}, error=f"each Dask worker that took it died: {error}")
+    return record

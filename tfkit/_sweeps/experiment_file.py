@@ -1,4 +1,4 @@
-"""Reads an experiment file into the parameters of its cells. docs/sweeps.md lists the keys."""
+"""Reads an experiment file into the parameters of its trials. docs/sweeps.md lists the keys."""
 
 from __future__ import annotations
 
@@ -43,23 +43,23 @@ class Experiment:
     repeats: int
     seed: int
 
-    def cells(self) -> list[Params]:
-        """Every cell's parameters. The ops must have been imported."""
+    def trials(self) -> list[Params]:
+        """Every trial's parameters. The ops must have been imported."""
         ops = {get_op(name): own for name, own in self.ops.items()}
         for table in _TABLES:
             known = {name for op in ops for name in _names(op)[table]}
             _check_keys(self.axes.get(table, {}), known, f"[{table}]")
-        cells: list[Params] = []
+        trials: list[Params] = []
         for op, own in ops.items():
             try:
                 axes = dict(_op_axes(op, self.axes, own))
             except Error as error:
                 raise FormatError(f"for {op.name}, {error}") from None
-            if len(cells) + math.prod(map(len, axes.values())) > MAX_TRIALS:
-                raise FormatError(f"an experiment has at most {MAX_TRIALS:,} cells; split it up")
+            if len(trials) + math.prod(map(len, axes.values())) > MAX_TRIALS:
+                raise FormatError(f"an experiment has at most {MAX_TRIALS:,} trials; split it up")
             for values in itertools.product(*axes.values()):
-                cells.append({"op": op, **dict(zip(axes, values, strict=True))})
-        return cells
+                trials.append({"op": op, **dict(zip(axes, values, strict=True))})
+        return trials
 
 
 def read_experiment(content: bytes) -> Experiment:

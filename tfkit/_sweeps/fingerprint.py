@@ -180,12 +180,12 @@ class Walker:
     def _function(self, function: types.FunctionType) -> list[str]:
         scope = function.__globals__
         home = scope.get("__name__") or "__main__"
-        cells = []
-        for cell in function.__closure__ or ():
+        closure = []
+        for variable in function.__closure__ or ():
             try:
-                cells.append([cell.cell_contents])
+                closure.append([variable.cell_contents])
             except ValueError:  # not assigned yet
-                cells.append([])
+                closure.append([])
         used = {}
         if not self._can_import(home) or _is_users_module(home):
             for name, argument in _references(function.__code__):
@@ -197,7 +197,7 @@ class Walker:
                     module, level, names = argument
                     self.modules.update(sources.imported_names(module, level, package, names))
         defaults = function.__defaults__, function.__kwdefaults__
-        return self._each([function.__code__, defaults, cells, used, function.__dict__])
+        return self._each([function.__code__, defaults, closure, used, function.__dict__])
 
     def _code(self, code: types.CodeType) -> list[str]:
         self.mentions.update(code.co_names)

@@ -76,9 +76,9 @@ def _sample(op: Op, axes: dict[str, Any], seed: int) -> Sample:
         seed=seed,
     )
     names = slot_names(op.spec.inputs, sample.attrs)
-    for slot, dtype in enumerate(nodes.slot_dtypes(op.spec.inputs, sample.attrs)):
-        if (name := names[slot].partition("[")[0]) in given:
-            sample = sample.with_input(slot, to_array(given[name], dtype, f"input {name!r}"))
+    for index, dtype in enumerate(nodes.slot_dtypes(op.spec.inputs, sample.attrs)):
+        if (name := names[index].partition("[")[0]) in given:
+            sample = sample.with_input(index, to_array(given[name], dtype, f"input {name!r}"))
     return sample
 
 
@@ -103,8 +103,8 @@ def _in_double_precision(op: Op, sample: Sample) -> Sample | None:
             attrs[attr.name] = wide
     if all(attrs[name] is value for name, value in sample.attrs.items()):
         return None
-    slots = zip(sample.inputs, nodes.slot_dtypes(op.spec.inputs, attrs), strict=True)
-    inputs = tuple(array.astype(dtype.numpy) for array, dtype in slots)
+    pairs = zip(sample.inputs, nodes.slot_dtypes(op.spec.inputs, attrs), strict=True)
+    inputs = tuple(array.astype(dtype.numpy) for array, dtype in pairs)
     return dataclasses.replace(sample, inputs=inputs, attrs=attrs)
 
 

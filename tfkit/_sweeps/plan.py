@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import inspect
 import itertools
 import linecache
@@ -12,15 +11,13 @@ import os
 import pickle
 import reprlib
 import sys
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from tfkit._errors import ArgumentError
-from tfkit._ops import pickles, registry
+from tfkit._ops import registry
 from tfkit._ops.bundled import MODULES
 from tfkit._ops.op import Op
 from tfkit._spec import catalogue
@@ -28,6 +25,7 @@ from tfkit._sweeps import codec, models
 from tfkit._sweeps.fingerprint import SCALARS, Walker, digest
 from tfkit._sweeps.store import to_json
 from tfkit._sweeps.trial_runner import Job
+from tfkit._workers import jobs
 
 MAX_TRIALS = 1_000_000
 # Code that mentions one of these may reach any op by its name.
@@ -35,7 +33,6 @@ _LOOKUPS = frozenset(
     {"get_op", "load", "load_model", "delegate", "import_graph_def", "TFSMLayer", "Interpreter"}
     | {"eval", "exec"}
 )
-_by_value_lock = threading.Lock()
 
 Params = dict[str, Any]
 
@@ -210,14 +207,8 @@ class Plan:
 
     def job(self, *, is_timed: bool = False) -> Job:
         modules = {k: v for walker in self._walkers for k, v in walker.unimportable.items()}
-        with _by_value_lock, contextlib.ExitStack() as stack:
-            for name in modules.keys() - cloudpickle.list_registry_pickle_by_value():
-                cloudpickle.register_pickle_by_value(modules[name])
-                stack.callback(cloudpickle.unregister_pickle_by_value, modules[name])
-            work = self.trial, self._shared
-            parcel = pickles.pack(
-                work, with_user_ops=self._looks_up, name=self.name, reducers=models.REDUCERS
-            )
+        options = {"with_user_ops": self._looks_up, "name": self.name, "reducers": models.REDUCERS}
+        parcel = jobs.pack((self.trial, self._shared), modules.values(), **options)
         files = {name for walker in self._walkers for name in walker.code_files}
         # TensorFlow must know the ops before it loads a model. And if its import counted towards a
         # short time limit, each trial would start a new worker and be stopped in the same place.

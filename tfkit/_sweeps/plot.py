@@ -11,8 +11,8 @@ import numpy as np
 
 from tfkit._errors import ArgumentError, UnsupportedError
 from tfkit._sweeps.plan import label
-from tfkit._sweeps.results import Trial, columns
 
+Columns = dict[Any, list[Any]]
 _LEGEND_LINES = 16
 _MARKERS = "os^Dv"
 _LOG_SPAN = 50  # an axis is logarithmic when its largest value is this many times its smallest
@@ -34,12 +34,9 @@ def _plain(text: object) -> str:
     return str(text).replace("$", r"\$")  # matplotlib typesets what stands between dollar signs
 
 
-def plot(name: str, trials: Sequence[Trial], x: str | None, y: str | None, ax: Any) -> Any:
-    finished = [trial for trial in trials if trial.status == "ok"]
-    params, measures = columns(finished)
+def plot(name: str, params: Columns, measures: Columns, x: Any, y: Any, ax: Any) -> Any:
     if not params:
         raise ArgumentError("there is nothing to plot: no trial with parameters has succeeded")
-    measures.setdefault("seconds", [trial.seconds for trial in finished])
     numeric = [key for key, column in measures.items() if _are_numbers(column)]
     texts = {key: [str(label(value)) for value in column] for key, column in params.items()}
     counts = {key: len(set(column)) for key, column in texts.items()}
@@ -75,9 +72,7 @@ def plot(name: str, trials: Sequence[Trial], x: str | None, y: str | None, ax: A
         ax.set_xscale("log")
     if _is_wide(up):
         ax.set_yscale("log")
-    failed = len(trials) - len(finished)
-    title = f"{name} ({failed} failed, not shown)" if failed else name
-    ax.set(xlabel=_plain(x), ylabel=_plain(y), title=_plain(title))
+    ax.set(xlabel=_plain(x), ylabel=_plain(y), title=_plain(name))
     if 1 < len(lines) <= _LEGEND_LINES:
         ax.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
     return ax

@@ -15,7 +15,8 @@ from tfkit._display import Card, Cell, Code, Drawn, Fields, Part, Table, Text
 from tfkit._errors import UnsupportedError
 from tfkit._sweeps import codec
 from tfkit._sweeps.plan import label
-from tfkit._sweeps.store import STATUSES, Outcome
+from tfkit._sweeps.plot import Columns, plot
+from tfkit._sweeps.store import STATUSES, Record
 
 _SHOWN_ROWS = 40
 _SHOWN_VALUES = 8
@@ -41,38 +42,38 @@ class Trial(Drawn):
         Whether it came from the store.
     """
 
-    __slots__ = ("_outcome", "_value", "params", "reused")
+    __slots__ = ("_record", "_value", "params", "reused")
 
-    def __init__(self, params: dict[str, Any], outcome: Outcome, *, reused: bool) -> None:
-        self.params, self.reused, self._outcome, self._value = params, reused, outcome, _UNREAD
+    def __init__(self, params: dict[str, Any], record: Record, *, reused: bool) -> None:
+        self.params, self.reused, self._record, self._value = params, reused, record, _UNREAD
 
     @property
     def status(self) -> str:
-        return self._outcome.status
+        return self._record.status
 
     @property
     def value(self) -> Any:
         if self._value is _UNREAD:
-            data = self._outcome.data
+            data = self._record.data
             content = data if isinstance(data, bytes) else data.read()
-            self._value = codec.decode(json.loads(self._outcome.value), content)
+            self._value = codec.decode(json.loads(self._record.value), content)
         return self._value
 
     @property
     def error(self) -> str | None:
-        return self._outcome.error
+        return self._record.error
 
     @property
     def traceback(self) -> str | None:
-        return self._outcome.traceback
+        return self._record.traceback
 
     @property
     def seconds(self) -> float:
-        return self._outcome.seconds
+        return self._record.seconds
 
     @property
     def versions(self) -> dict[str, str]:
-        return dict(self._outcome.versions)
+        return dict(self._record.versions)
 
     def _measures(self) -> Mapping[Any, Any]:
         """The value by column."""
@@ -167,9 +168,11 @@ class SweepResults(Drawn, Sequence[Trial]):
         -------
         matplotlib.axes.Axes
         """
-        from tfkit._sweeps.plot import plot
-
-        return plot(self._name, self._trials, x, y, ax)
+        finished = [trial for trial in self if trial.status == "ok"]
+        params, measures = columns(finished)
+        measures.setdefault("seconds", [trial.seconds for trial in finished])
+        note = f" ({len(self.failures)} failed, not shown)" if self.failures else ""
+        return plot(self._name + note, params, measures, x, y, ax)
 
     def _summary(self) -> Text:
         counts = collections.Counter(trial.status for trial in self)
@@ -201,10 +204,10 @@ class SweepResults(Drawn, Sequence[Trial]):
         return Card(f"Sweep of {self._name}", parts, self._summary())
 
 
-def columns(trials: Sequence[Trial]) -> tuple[dict[str, list[Any]], dict[Any, list[Any]]]:
+def columns(trials: Sequence[Trial]) -> tuple[Columns, Columns]:
     """The parameters and the values by column, with None where a trial has none."""
 
-    def transposed(rows: Sequence[Mapping[Any, Any]]) -> dict[Any, list[Any]]:
+    def transposed(rows: Sequence[Mapping[Any, Any]]) -> Columns:
         names = dict.fromkeys(name for row in rows for name in row)
         return {name: [row.get(name) for row in rows] for name in names}
 

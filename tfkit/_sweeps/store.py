@@ -62,7 +62,7 @@ class Extent(NamedTuple):
         return bytes, (self.read(),)
 
 
-class Outcome(NamedTuple):
+class Record(NamedTuple):
     """How one trial ended."""
 
     status: str
@@ -87,16 +87,16 @@ class Store:
         self._versions: Mapping[str, str] | None = None
         self._synced = time.monotonic()
 
-    def read(self) -> dict[str, Outcome]:
+    def read(self) -> dict[str, Record]:
         """For each key its latest success, or else its latest failure."""
-        found: dict[str, Outcome] = {}
+        found: dict[str, Record] = {}
         ranks: dict[str, tuple[bool, float]] = {}
         try:
             logs = sorted(self._folder.glob("[!.]*.jsonl"))
-            for key, finished, outcome in (row for log in logs for row in read_log(log, self._ops)):
-                rank = outcome.status == "ok", finished
+            for key, finished, record in (row for log in logs for row in read_log(log, self._ops)):
+                rank = record.status == "ok", finished
                 if rank >= ranks.get(key, rank):
-                    found[key], ranks[key] = outcome, rank
+                    found[key], ranks[key] = record, rank
         except OSError as error:
             raise FormatError(f"cannot read the store {self._root}: {error}") from error
         return found
@@ -109,19 +109,19 @@ class Store:
         except OSError as error:
             raise self._failure(error) from error
 
-    def add(self, key: str, params: str, outcome: Outcome) -> Outcome:
-        """Stores an outcome, and gives it back without the data that can stay on disk."""
-        data, lines = outcome.data, ""
+    def add(self, key: str, params: str, record: Record) -> Record:
+        """Stores a record, and gives it back without the data that can stay on disk."""
+        data, lines = record.data, ""
         assert isinstance(data, bytes)
-        if outcome.versions != self._versions:
-            self._versions = outcome.versions
-            lines = to_json({"versions": outcome.versions}) + "\n"
+        if record.versions != self._versions:
+            self._versions = record.versions
+            lines = to_json({"versions": record.versions}) + "\n"
         lines += (
-            f'{{"key":"{key}","params":{params},"status":"{outcome.status}",'
-            f'"seconds":{outcome.seconds!r},"finished":{time.time():.6f},"value":{outcome.value}'
+            f'{{"key":"{key}","params":{params},"status":"{record.status}",'
+            f'"seconds":{record.seconds!r},"finished":{time.time():.6f},"value":{record.value}'
         )
-        if outcome.error is not None:
-            lines += f',"error":{to_json(outcome.error)},"traceback":{to_json(outcome.traceback)}'
+        if record.error is not None:
+            lines += f',"error":{to_json(record.error)},"traceback":{to_json(record.traceback)}'
         try:
             if data:  # before the line that points to it
                 place = self._data_size, len(data), zlib.crc32(data)
@@ -130,7 +130,7 @@ class Store:
                 lines += f',"data":{to_json(place)}'
                 if len(data) > _HELD_BYTES:
                     self._data_file = self._data_file or _DataFile(self._path(".bin"))
-                    outcome = outcome._replace(data=Extent(self._data_file, *place))
+                    record = record._replace(data=Extent(self._data_file, *place))
             self._write(".jsonl", f"{lines}}}\n".encode())
             if time.monotonic() - self._synced > _SYNC_SECONDS:
                 for descriptor in self._descriptors.values():
@@ -138,7 +138,7 @@ class Store:
                 self._synced = time.monotonic()
         except OSError as error:
             raise self._failure(error) from error
-        return outcome
+        return record
 
     def close(self) -> None:
         while self._descriptors:
@@ -165,21 +165,21 @@ class Store:
         )
 
 
-def _records(path: Path) -> Iterator[dict[str, Any]]:
+def _entries(path: Path) -> Iterator[dict[str, Any]]:
     with path.open("rb") as lines:
         for line in lines:
             try:
-                record = json.loads(line, parse_constant=int)
+                entry = json.loads(line, parse_constant=int)
             except (ValueError, RecursionError):
                 continue
-            if isinstance(record, dict):
-                yield record
+            if isinstance(entry, dict):
+                yield entry
 
 
-def read_log(path: Path, ops: Mapping[str, str]) -> Iterator[tuple[str, float, Outcome]]:
+def read_log(path: Path, ops: Mapping[str, str]) -> Iterator[tuple[str, float, Record]]:
     """Each intact result of one run, with its key and its time; none if one of `ops` differs."""
-    records = _records(path)
-    header = next(records, {})
+    entries = _entries(path)
+    header = next(entries, {})
     if header.get("format") != FORMAT:
         return
     if header.get("version") != VERSION:
@@ -192,23 +192,23 @@ def read_log(path: Path, ops: Mapping[str, str]) -> Iterator[tuple[str, float, O
         return
     versions: Mapping[str, str] = {}
     data_file = None
-    for record in records:
-        if isinstance(record.get("versions"), dict):
-            versions = record["versions"]
+    for entry in entries:
+        if isinstance(entry.get("versions"), dict):
+            versions = entry["versions"]
             continue
         try:
-            key, status, finished = str(record["key"]), record["status"], float(record["finished"])
+            key, status, finished = str(entry["key"]), entry["status"], float(entry["finished"])
             status = STATUSES[STATUSES.index(status)]
             data: bytes | Extent = b""
-            if "data" in record:
+            if "data" in entry:
                 data_file = data_file or _DataFile(path.with_suffix(".bin"))
-                data = Extent(data_file, *map(int, record["data"]))
+                data = Extent(data_file, *map(int, entry["data"]))
                 if not data.is_intact():
                     continue
                 data = data if data.size > _HELD_BYTES else data.read()
-            texts = [record.get(name) and str(record[name]) for name in ("error", "traceback")]
-            value = to_json(record["value"])
-            outcome = Outcome(status, float(record["seconds"]), versions, value, data, *texts)
+            texts = [entry.get(name) and str(entry[name]) for name in ("error", "traceback")]
+            value = to_json(entry["value"])
+            record = Record(status, float(entry["seconds"]), versions, value, data, *texts)
         except (LookupError, ValueError, TypeError, OverflowError, FileNotFoundError):
             continue  # the trial runs again
-        yield key, finished, outcome
+        yield key, finished, record

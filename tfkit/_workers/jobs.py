@@ -8,7 +8,8 @@ import importlib
 import mmap
 import numbers
 import sys
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,11 @@ from tfkit._ops import pickles, registry
 from tfkit._ops.op import Op
 from tfkit._spec import catalogue
 from tfkit._user_code import is_users, notice
-from tfkit._workers.worker import CannotStart, Place, ThisProcess, Worker
+from tfkit._workers.process import CannotStart
+from tfkit._workers.worker import Place, ThisProcess, Worker
 
 _OWN_PACKAGES = ("tensorflow", "tfkit")
+_by_value_lock = threading.Lock()
 
 
 def check_options(seed: Any, timeout: Any) -> None:
@@ -42,12 +45,13 @@ def worker_for(
     needs_libraries = ops is None or any(_is_from_a_library(op) for op in ops)
     libraries = _op_libraries() if needs_libraries and "tensorflow" in sys.modules else []
     imports = ["tensorflow_text"] if needs_libraries and "tensorflow_text" in sys.modules else []
+    home = getattr(make, "func", make).__module__
+    modules = [*modules, __name__, *[home] * home.startswith("tfkit.")]
     # A notebook's or a test's module may not be importable, and an importable one may hold
     # what can't be pickled.
     for by_value in (_homes(registry.user_ops() if ops is None else ops), []):
         try:
-            with _pickled_by_value(by_value):
-                parcel = pickles.pack(make, with_user_ops=ops is None)
+            parcel = pack(make, by_value, with_user_ops=ops is None)
             arrive = functools.partial(_arrive, imports, libraries, parcel)
             place = Worker(arrive, modules, timeout)
             place.start()
@@ -84,14 +88,14 @@ def _homes(ops: Sequence[Op]) -> list[Any]:
     return [m for m in modules if getattr(m, "__file__", None) and is_users(str(m.__file__))]
 
 
-@contextlib.contextmanager
-def _pickled_by_value(modules: Sequence[Any]) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        for module in modules:
+def pack(value: Any, by_value: Iterable[Any], **options: Any) -> bytes:
+    """As `pickles.pack`, with the code of the modules in `by_value` in place of their names."""
+    with _by_value_lock, contextlib.ExitStack() as stack:
+        for module in by_value:
             if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        yield
+        return pickles.pack(value, **options)
 
 
 def _op_libraries() -> list[str]:

@@ -1,113 +1,104 @@
-"""Calls an object's methods in another process, where a crash or a hang is just an outcome."""
+"""Workers that are forked from a server, which has imported the runtimes and run nothing.
+
+So a worker starts in milliseconds, also after a crash, and none inherits another's state.
+Python's own fork server can't import more once it runs, and its children rerun the user's script.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import faulthandler
+import gc
+import importlib
 import os
-import pickle
-import re
 import resource
 import signal
-import socket
-import sys
-import tempfile
+import subprocess
+import threading
 import time
-import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-from tfkit._checking.outcomes import CRASH, HANG, Outcome, failure
-from tfkit._errors import Error
-from tfkit._user_code import is_users
-from tfkit._workers import fork_server
+from tfkit._errors import UnsupportedError
+from tfkit._workers import process
+from tfkit._workers.outcome import Outcome
+from tfkit._workers.process import WorkerProcess
 
 _PATIENCE = 900.0  # seconds, for importing, compiling and converting
+_IDLE_SECONDS = 600
 _HEADROOM = 1 << 30
 
-_parent: Connection | None = None  # set in a worker
+_is_forked = False
 _last_heard = 0.0
 
 
-class CannotStart(Error):
-    """What the worker is to hold could not be made there."""
-
-
-class Place(Protocol):
-    timeout: float
-    warning: str
-
-    def call(self, method: str, *arguments: Any) -> Outcome: ...
-    def close(self) -> None:
-        """A later call starts afresh."""
-
-
-class Worker:
-    """`make()` gives the object. It runs again in a new process after each crash or `close`."""
+class Worker(WorkerProcess):
+    """The server first imports `modules`. What the worker prints is kept for a crash's report."""
 
     warning = ""
+    start_timeout = _PATIENCE
 
     def __init__(self, make: Callable[[], Any], modules: Sequence[str], timeout: float) -> None:
-        self._make, self._modules, self.timeout = make, modules, timeout
-        self._connection: Connection | None = None
+        super().__init__(make, timeout)
+        self._modules = modules
 
-    def start(self) -> None:
-        ours, theirs = socket.socketpair()
-        with theirs, contextlib.ExitStack() as stack:
-            stack.enter_context(ours)
-            for end in (ours, theirs):
-                end.setblocking(True)
-            self._log = stack.enter_context(tempfile.TemporaryFile())
-            descriptors = theirs.fileno(), self._log.fileno()
-            self._server, self._pid = fork_server.fork(self._modules, descriptors)
-            stack.pop_all()
-        self._connection = Connection(ours.detach())
-        surroundings = list(sys.path), dict(os.environ), os.getcwd()
-        outcome = self._ask((surroundings, pickle.dumps(self._make)), _PATIENCE)
-        if not outcome.ok:
-            self.close()
-            if outcome.kind in (CRASH, HANG):
-                raise Error(f"loading it in a worker process {outcome.message}")
-            raise CannotStart(outcome.message)
+    def _launch(self, descriptors: Sequence[int]) -> int:
+        with _server_lock:
+            for _ in range(2):  # an idle server may have left
+                if (forked := _server.call("fork", self._modules, descriptors=descriptors)).ok:
+                    return int(forked.value)
+        raise UnsupportedError(f"cannot start a worker process that imports {[*self._modules]}")
 
-    def call(self, method: str, *arguments: Any) -> Outcome:
-        if self._connection is None:
-            self.start()
-        return self._ask((method, arguments), self.timeout)
+    def _reap(self) -> int:
+        with _server_lock:
+            ended = _server.call("end", self._pid) if _server.is_waiting else None
+        return int(ended.value) if ended and ended.ok else -signal.SIGKILL
 
-    def _ask(self, request: Any, seconds: float) -> Outcome:
-        assert self._connection is not None
-        logged = os.fstat(self._log.fileno()).st_size
-        try:
-            self._connection.send(request)
-            while self._connection.poll(seconds):
-                answer = self._connection.recv()
-                if isinstance(answer, Outcome):
-                    return answer
-                if isinstance(answer, str):
-                    raise Error(f"the worker process failed:\n{answer}")
-                seconds = answer or self.timeout
-        except (EOFError, ConnectionError):
-            self._log.seek(logged)
-            words = _last_words(self._log.read(1 << 16).decode(errors="replace"))
-            return failure("runs", f"{_cause(self._end())}{words}", CRASH)
-        self._end()
-        return failure("runs", f"hangs: it timed out after {seconds:g} s", HANG)
 
-    def _end(self) -> int:
-        assert self._connection is not None
-        code = self._server.end(self._pid)
-        self._connection.close()
-        self._log.close()
-        self._connection = None
-        return code
+class _Forker:
+    """What the server holds."""
 
-    def close(self) -> None:
-        if self._connection is not None:
-            self._end()
+    def __init__(self) -> None:
+        self._children: set[int] = set()
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
+        gc.disable()  # importing makes next to no garbage, and collecting is a tenth of its time
+
+    def fork(self, modules: Sequence[str]) -> int:
+        global _is_forked
+        descriptors = [recv_handle(process.caller) for _ in range(3)]  # type: ignore[arg-type]
+        for module in modules:
+            with contextlib.suppress(Exception):  # the worker meets the same error, and reports it
+                importlib.import_module(module)
+        gc.freeze()
+        if not (pid := os.fork()):
+            _is_forked = True
+            os.setsid()
+            for stream in (1, 2):
+                os.dup2(descriptors[-1], stream)
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            warnings.simplefilter("ignore")
+            gc.enable()
+            process.serve(*descriptors)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        self._children.add(pid)
+        process.idle_limit = None
+        return pid
+
+    def end(self, pid: int) -> int:
+        if pid not in self._children:  # an earlier server's, which has died with its lifeline
+            return -signal.SIGKILL
+        self._children.remove(pid)
+        process.idle_limit = None if self._children else _IDLE_SECONDS
+        process.kill_group(pid)
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+_server = WorkerProcess(_Forker, _PATIENCE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+_server_lock = threading.RLock()
+os.register_at_fork(after_in_child=lambda: globals().update(_server_lock=threading.RLock()))
 
 
 class ThisProcess:
@@ -121,87 +112,51 @@ class ThisProcess:
         if self._held is None:
             self._held = self._make()
         with warnings.catch_warnings(action="ignore"):
-            outcome: Outcome = getattr(self._held, method)(*arguments)
-        return outcome
+            return process.as_outcome(getattr(self._held, method)(*arguments))
 
     def close(self) -> None:
         self._held = None
 
 
-def _cause(code: int) -> str:
-    if code >= 0:
-        return f"crashes: it ends the process with exit code {code}"
-    name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
-    return f"crashes with {name} ({signal.strsignal(-code)})"
+Place = Worker | ThisProcess
 
 
-def _last_words(log: str) -> str:
-    before, _, dump = log.partition("Fatal Python error")
-    if fatal := re.search(r"^F\d{4} .*?\] (.*)|^(.*(?:\(\): |corrupt|what\(\)).*)", before, re.M):
-        return f": {(fatal[1] or fatal[2]).strip()[:200]}"
-    for file, line, function in re.findall(r'File "(.*)", line (\d+) in (\S+)', dump):
-        if is_users(file):
-            return f" in {function}, line {line}"
-    return ""
+def is_inside() -> bool:
+    """Whether this process is a worker, whose crash someone is ready for."""
+    return process.caller is not None
 
 
-def work(channel: int, log: int) -> None:
-    """A worker's whole life."""
-    global _parent
-    for stream in (1, 2):
-        os.dup2(log, stream)
-    faulthandler.enable(all_threads=False)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    _parent = Connection(channel)
-    (sys.path[:], environment, folder), make = _parent.recv()
-    try:
-        os.environ.update(environment)
-        os.chdir(folder)
-        held = pickle.loads(make)()
-    except BaseException as error:
-        _parent.send(failure("runs", f"{type(error).__name__}: {error}"))
-        return
-    warnings.simplefilter("ignore")
-    _parent.send(Outcome("ok"))
-    while True:
-        method, arguments = _parent.recv()
-        try:
-            _parent.send(getattr(held, method)(*arguments))
-        except KeyboardInterrupt:
-            _parent.send(failure("runs", "raises KeyboardInterrupt"))
-        except Exception:
-            _parent.send(traceback.format_exc())
+def _set_time_limit(seconds: float) -> None:
+    """Zero stands for the caller's own limit. A sweep's worker, not being forked, has no say."""
+    if _is_forked and process.caller:
+        process.caller.send(seconds)
 
 
 def show_progress() -> None:
     """Starts the time limit again, between the calls of a long series."""
     global _last_heard
-    if _parent is not None and time.monotonic() - _last_heard > 0.05:
+    if time.monotonic() - _last_heard > 0.05:
         _last_heard = time.monotonic()
-        _parent.send(0.0)
+        _set_time_limit(0.0)
 
 
 @contextlib.contextmanager
 def patience() -> Iterator[None]:
     """Lifts the time limit, for the work of a compiler or a converter."""
-    if _parent is not None:
-        _parent.send(_PATIENCE)
+    _set_time_limit(_PATIENCE)
     try:
         yield
     finally:
-        if _parent is not None:
-            _parent.send(0.0)
+        _set_time_limit(0.0)
 
 
 @contextlib.contextmanager
 def limited_memory() -> Iterator[None]:
     """Makes a huge allocation fail at once: an extreme integer may be taken for a size."""
     limits = resource.getrlimit(resource.RLIMIT_DATA)
-    if _parent is None or limits[0] != resource.RLIM_INFINITY:
-        yield
-        return
-    used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_DATA, (used + _HEADROOM, limits[1]))
+    if _is_forked and limits[0] == resource.RLIM_INFINITY:
+        used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_DATA, (used + _HEADROOM, limits[1]))
     try:
         yield
     finally:

@@ -98,11 +98,11 @@ class Comparison:
             values = nodes.group(self._lead.op.spec.inputs, sample.attrs, values)
         return self._other.adopt([values[k] for k in self._input_order], sample.attrs, sample.label)
 
-    def _slots(self, sample: Sample) -> tuple[list[str], list[str]]:
+    def _tensor_names(self, sample: Sample) -> tuple[list[str], list[str]]:
         """The leader's inputs and outputs, without outputs that the other side simply lacks."""
-        inputs, outputs = self._lead.slots(sample)
+        inputs, outputs = self._lead.tensor_names(sample)
         if isinstance(self._other, SignatureSide):
-            theirs = set(self._other.slots(sample)[1])
+            theirs = set(self._other.tensor_names(sample)[1])
             if theirs and theirs < set(outputs):
                 return inputs, [name for name in outputs if name in theirs]
         return inputs, outputs
@@ -115,8 +115,8 @@ class Comparison:
         outcome = located(self._place.call("ask", index, "run", variant, theirs), name)
         if not outcome.ok:
             return outcome
-        names = self._sides[index].slots(theirs)[1]
-        order = self._match(self._slots(sample)[1], names, "outputs")
+        names = self._sides[index].tensor_names(theirs)[1]
+        order = self._match(self._tensor_names(sample)[1], names, "outputs")
         calls = range(0, len(outcome.outputs), len(names) or 1)  # a stateful op makes two
         return replace(outcome, outputs=[outcome.outputs[at + k] for at in calls for k in order])
 
@@ -127,24 +127,24 @@ class Comparison:
             if (loading := self._place.call("ask", index, "load")).failed:
                 is_fatal = loading.kind in (CRASH, HANG)
                 raise ModelError(f"loading {self._sides[index].name} " * is_fatal + loading.message)
-        trials = []
+        attempts = []
         with contextlib.suppress(Hung):
-            trials = self._trials(given, space, seed, edges)
-            samples = self._worth_comparing(trials)
-            self._usual_attrs = next((repr(s.attrs) for s, outcome in trials if outcome.ok), None)
+            attempts = self._attempts(given, space, seed, edges)
+            samples = self._worth_comparing(attempts)
+            self._usual_attrs = next((repr(s.attrs) for s, outcome in attempts if outcome.ok), None)
             first, second = self._paths
             is_paired = len(first) == len(second)
             for pair in (
                 zip(first, second, strict=True) if is_paired else itertools.product(first, second)
             ):
                 self._compare(pair, samples)
-            self._conclude(trials)
+            self._conclude(attempts)
         a, b = self._sides
         places = " and ".join(side.place for side in self._sides)
         title = f"{a.name} in {places}" if a.name == b.name else f"{a.name} and {b.name}"
-        return self._found.report(f"comparison of {title}", trials)
+        return self._found.report(f"comparison of {title}", attempts)
 
-    def _trials(
+    def _attempts(
         self, given: Sequence[Sample], space: Space | None, seed: int, edges: bool
     ) -> list[tuple[Sample, Outcome]]:
         run = self._paths[self._leader][0].run
@@ -159,20 +159,22 @@ class Comparison:
 
         search = Search(space, try_sample, seed, overflow=True)
         search.cover()
-        return [trial for trial in search.trials if trial[1].status != "skipped"] or search.trials
+        return [
+            attempt for attempt in search.trials if attempt[1].status != "skipped"
+        ] or search.trials
 
-    def _worth_comparing(self, trials: Sequence[tuple[Sample, Outcome]]) -> list[Sample]:
+    def _worth_comparing(self, attempts: Sequence[tuple[Sample, Outcome]]) -> list[Sample]:
         by_model = collections.defaultdict(list)
         refusals = set()
-        for sample, outcome in trials:
+        for sample, outcome in attempts:
             if outcome.ok or sample.label == GIVEN or outcome.wording not in refusals:
                 by_model[repr(sample.attrs), *map(np.shape, sample.inputs)].append(sample)
             refusals |= set() if outcome.ok else {outcome.wording}
         groups = list(by_model.values())
-        if any(side.is_converted for side in self._sides) and trials[0][0].label != GIVEN:
+        if any(side.is_converted for side in self._sides) and attempts[0][0].label != GIVEN:
             groups = sorted(groups, key=len, reverse=True)[:_MOST_CONVERSIONS]
         chosen = {sample for group in groups for sample in group}
-        return [sample for sample, _ in trials if sample in chosen]
+        return [sample for sample, _ in attempts if sample in chosen]
 
     def _compare(self, pair: Sequence[_Path], samples: Sequence[Sample]) -> None:
         by_label = collections.defaultdict(list)
@@ -229,12 +231,12 @@ class Comparison:
         ]
         if not found:
             return _Result(sample, Outcome("ok"))
-        worst = found[slot := ranks.index(max(ranks))]
+        worst = found[at := ranks.index(max(ranks))]
         if worst.verdict != "different":
             return _Result(sample, Outcome("ok"), worst)
-        inputs, outputs = self._slots(sample)
-        text = describe(worst, outputs[slot % len(outputs)], *(f"in {path.name}" for path in pair))
-        shape = outcomes[0].outputs[slot].shape
+        inputs, outputs = self._tensor_names(sample)
+        text = describe(worst, outputs[at % len(outputs)], *(f"in {path.name}" for path in pair))
+        shape = outcomes[0].outputs[at].shape
         sources = [
             f"{element(name, index)} = {number(array[index])}"
             for name, array in zip(inputs, sample.inputs, strict=True)
@@ -259,9 +261,9 @@ class Comparison:
         self._found.notes.setdefault(f"refuses {refuser.name}", f"With {call}: {text}.")
         return Outcome("skipped", "only one side accepts them", kind="noted")
 
-    def _conclude(self, trials: Sequence[tuple[Sample, Outcome]]) -> None:
+    def _conclude(self, attempts: Sequence[tuple[Sample, Outcome]]) -> None:
         found = self._found
-        sample, outcome = next((trial for trial in trials if trial[1].ok), trials[0])
+        sample, outcome = next((attempt for attempt in attempts if attempt[1].ok), attempts[0])
         if not found.failures and not any(row.samples for row in found.rows.values()):
             reason = outcome.message or next(iter(found.rows.values())).detail
             problem = f"nothing could be compared: {reason}. Pass a valid call in inputs="
@@ -276,7 +278,7 @@ class Comparison:
         if found.failures and not self._lead.is_converted:
             path = self._paths[self._leader][0]
             again = self._run(self._leader, path.variant, path.name, sample)
-            if change(self._slots(sample)[1], outcome, again, ""):
+            if change(self._tensor_names(sample)[1], outcome, again, ""):
                 found.notes["varies"] = f"{path.name} itself gives other results from call to call."
 
 

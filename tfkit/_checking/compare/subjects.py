@@ -62,12 +62,12 @@ class OpSide:
         arrays, bound = caller.bind(inputs, shared)
         return Sample(tuple(arrays), bound, label)
 
-    def slots(self, sample: Sample) -> tuple[list[str], list[str]]:
+    def tensor_names(self, sample: Sample) -> tuple[list[str], list[str]]:
         spec = self.op.spec
         return slot_names(spec.inputs, sample.attrs), slot_names(spec.outputs, sample.attrs)
 
     @functools.cached_property
-    def _trials(self) -> OpTrials:
+    def _probes(self) -> OpTrials:
         return OpTrials(self.op, self._kernel)
 
     def load(self) -> Outcome:
@@ -75,11 +75,11 @@ class OpSide:
 
     def run(self, path: str, sample: Sample) -> Outcome:
         if path == "tensorflow":
-            return self._trials.run(path, sample)
-        return self._trials.run("plain " * (path == WITHOUT_DELEGATE) + self._runtime, sample)
+            return self._probes.run(path, sample)
+        return self._probes.run("plain " * (path == WITHOUT_DELEGATE) + self._runtime, sample)
 
     def kernels(self, sample: Sample) -> Outcome:
-        return self._trials.litert_kernels(sample)
+        return self._probes.litert_kernels(sample)
 
 
 class SignatureSide:
@@ -153,7 +153,7 @@ class SignatureSide:
         pairs = zip(inputs, self._specs(), strict=True)
         return Sample(tuple(to_array(x, s.dtype, f"input {s.name!r}") for x, s in pairs), {}, label)
 
-    def slots(self, sample: Sample) -> tuple[list[str], list[str]]:
+    def tensor_names(self, sample: Sample) -> tuple[list[str], list[str]]:
         return self.input_names, list(self._signature.outputs)
 
     @functools.cached_property
