@@ -61,6 +61,8 @@ def call(target: Target, inputs: Sequence[Any], attrs: Mapping[str, Any], name: 
         value if is_tensor(value) else tf.constant(value, dtype._enum)
         for value, dtype in zip(inputs, dtypes, strict=True)
     ]
+    if target.expand:
+        return target.expand(tensors, attrs)
     op_name = register(target)
     if not tf.executing_eagerly():
         return _add_node(target, tensors, attrs, name)
