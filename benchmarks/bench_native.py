@@ -1,4 +1,4 @@
-"""From an edit to a result: a native cell against g++ on the same op written for TensorFlow."""
+"""From an edit to a result: a native kernel against g++ on the same op written for TensorFlow."""
 
 import itertools
 import os
@@ -13,9 +13,9 @@ import tensorflow as tf
 from harness import Result, race, report
 
 import tfkit
-from tfkit._native import toolchain
+from tfkit._native.toolchain import Toolchain
 
-CELL = """
+KERNEL = """
 cdef void invoke(In[T] x, Out[T] y, float pole) noexcept nogil:
     if not -1 < pole < 1:
         fail("pole must be inside (-1, 1)")
@@ -74,9 +74,9 @@ def measure() -> Iterator[Result]:
     def edited_pole(x):
         return np.zeros_like(x)
 
-    def edit_cell() -> None:
+    def edit_kernel() -> None:
         edit = next(edits)
-        edited_pole.register_native(CELL.replace("EDIT", str(edit)))
+        edited_pole.register_native(KERNEL.replace("EDIT", str(edit)))
         assert edited_pole(x)[0] == 1 + edit / 2
 
     def edit_cpp() -> None:
@@ -85,7 +85,16 @@ def measure() -> Iterator[Result]:
         source, library = Path(folder, f"op{edit}.cc"), Path(folder, f"op{edit}.so")
         source.write_text(CPP.replace("EDIT", str(edit)))
         flags = [*tf.sysconfig.get_compile_flags(), *tf.sysconfig.get_link_flags()]
-        command = [*toolchain.compiler(), "-O2", "-shared", "-fPIC", "-w", source, "-o", library]
+        command = [
+            *Toolchain.find().command,
+            "-O2",
+            "-shared",
+            "-fPIC",
+            "-w",
+            source,
+            "-o",
+            library,
+        ]
         subprocess.run([*command, *flags], check=True)
         op = getattr(tf.load_op_library(str(library)), f"cpp_pole{edit}")
         assert op(x)[0] == 1 + edit / 2
@@ -96,11 +105,11 @@ def measure() -> Iterator[Result]:
         os.environ["TFKIT_CACHE_DIR"] = folder
         try:
             if "Cython.Compiler.Main" not in sys.modules:
-                case = "First native cell of a process, which starts Cython, against g++"
-                first = race(case, edit_cell, edit_cpp, at_least=1, rounds=1, warm_up=False)
+                case = "First native kernel of a process, which loads Cython, against g++"
+                first = race(case, edit_kernel, edit_cpp, at_least=1, rounds=1, warm_up=False)
                 yield Result(case, first.value, detail=first.detail)
-            case = "Edit to result, native cell, against g++ on the same op in C++"
-            yield race(case, edit_cell, edit_cpp, at_least=8, rounds=3, warm_up=False)
+            case = "Edit to result, native kernel, against g++ on the same op in C++"
+            yield race(case, edit_kernel, edit_cpp, at_least=8, rounds=3, warm_up=False)
         finally:
             os.environ["TFKIT_CACHE_DIR"] = outer_cache
 

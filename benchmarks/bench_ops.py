@@ -53,7 +53,7 @@ def convert(function, *specs):
     return converter.convert()
 
 
-def lite_chain(step, start):
+def lite_chain(step, start, size=16):
     """`step(value, one)`, repeated. The addend is an input, so that the converter fuses nothing."""
 
     def body(value, one):
@@ -62,14 +62,14 @@ def lite_chain(step, start):
         return value
 
     lite = Interpreter(
-        model_content=convert(body, tf.TensorSpec([16]), tf.TensorSpec([16])),
+        model_content=convert(body, tf.TensorSpec([size]), tf.TensorSpec([size])),
         experimental_delegates=[tfkit.delegate()],
         experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
     )
     lite.allocate_tensors()
     assert len(lite._get_ops_details()) == NODES
     for detail in lite.get_input_details():
-        lite.set_tensor(detail["index"], np.full(16, start, np.float32))
+        lite.set_tensor(detail["index"], np.full(size, start, np.float32))
     return lite.invoke
 
 
@@ -113,6 +113,20 @@ def recursive_filter():
         yield race(case, ours, functools.partial(scan, x), rounds=7)
 
 
+def copies_in_litert():
+    """LiteRT only lends its buffers, so a Python kernel gets copies, which it may keep."""
+    op = define("BenchCopied")
+    for size, calls in ((16, 20), (1 << 14, 3), (1 << 20, 1)):
+        x = np.zeros(size, "float32")
+
+        def plain(value=x):
+            for _ in range(NODES):
+                value = increment(value)
+
+        case = f"Python x + 1 in LiteRT, with its copies, over NumPy alone ({size:,} floats)"
+        yield race(case, lite_chain(lambda x, _: op(x), 0, size), plain, rounds=7, calls=calls)
+
+
 def measure() -> Iterator[Result]:
     tf.config.threading.set_intra_op_parallelism_threads(1)
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})  # it merges adds
@@ -140,6 +154,7 @@ def measure() -> Iterator[Result]:
     case = "Python node in a graph, speed-up over tf.numpy_function"
     yield race(case, chain(python, small), chain(callback, small), at_least=2.5, rounds=61, calls=3)
     yield from recursive_filter()
+    yield from copies_in_litert()
     fallen = lite_chain(lambda x, _: tf.asinh(x), 0.5)
 
     def eager():

@@ -42,4 +42,6 @@ cdef void invoke(In[T] x, Out[T] y, Out[String] text, int64_t k) noexcept nogil:
 
 def run(data: bytes) -> None:
     source = data.decode(errors="replace").replace("\0", "")
-    Translator(SPEC, source, checked=len(data) % 2 == 0).translate({"T": dtypes.FLOAT32}, "cell@0")
+    Translator(SPEC, source, checked=len(data) % 2 == 0).translate(
+        {"T": dtypes.FLOAT32}, "kernel@0"
+    )

@@ -1,4 +1,4 @@
-"""Short ways to make an op from a cell."""
+"""Short ways to make an op from a kernel."""
 
 import itertools
 import textwrap
@@ -10,13 +10,13 @@ _numbers = itertools.count()
 
 def define(source, inputs=("x: float",), outputs=("y: float",), attrs=(), **options):
     """An op with only this native kernel, run in process."""
-    name = f"NativeCell{next(_numbers)}"
+    name = f"NativeKernel{next(_numbers)}"
     op = tfkit.op(name=name, inputs=inputs, outputs=outputs, attrs=attrs, native=source, **options)
     return op.on("numpy")
 
 
 def switch(signature, cases, prelude=""):
-    """One cell for many short bodies, as compiling is what takes the time; `case` picks one."""
+    """One kernel for many short bodies, as compiling is what takes the time; `case` picks one."""
     lines = [textwrap.dedent(prelude), f"cdef void invoke({signature}, String case):"]
     for name, body in cases.items():
         lines += [f"    if case == {name!r}:", textwrap.indent(textwrap.dedent(body), " " * 8)]

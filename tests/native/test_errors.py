@@ -1,4 +1,4 @@
-"""A cell that can't be built is refused at its own line."""
+"""A kernel that can't be built is refused at its own line."""
 
 import pytest
 from native.kernels import define

@@ -1,4 +1,4 @@
-"""What a cell holds besides invoke: helpers, module-level code, C, and state."""
+"""What a kernel holds besides invoke: helpers, module-level code, C, and state."""
 
 import gc
 import threading
@@ -120,7 +120,7 @@ def op():
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_cell_is_real_cython(op, case):
+def test_a_kernel_is_real_cython(op, case):
     assert op([3, 1, 3], case=case) == CASES[case][1]
 
 

@@ -160,7 +160,7 @@ def test_a_type_attr_takes_every_dtype_that_compiles(any_type, dtype):
 @pytest.mark.parametrize(
     ("x", "message"),
     [
-        (np.ones(1, "float16"), "T=float16: cells have no such type"),
+        (np.ones(1, "float16"), "T=float16: native kernels have no such type"),
         (np.ones(1, ml_dtypes.bfloat16), "T=bfloat16"),
         (np.array([b"a"], object), "T=string: line 9: "),
     ],

@@ -84,14 +84,14 @@ OTHERS = {
 }
 
 
-def cell(cases):
+def source_of(cases):
     source = switch("In[float] x, Out[float] y", cases, PRELUDE)
     locals_ = "\n    cdef float[4] table\n    cdef vector[int] items"
     return source.replace("String case):", f"String case):{locals_}")
 
 
 WORKING_CASES = {name: body for name, (body, _) in WORKING.items()}
-SOURCE = cell(WORKING_CASES | {f"slip {k}": body for k, body in enumerate(SLIPS)} | OTHERS)
+SOURCE = source_of(WORKING_CASES | {f"slip {k}": body for k, body in enumerate(SLIPS)} | OTHERS)
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +102,7 @@ def checked():
 @pytest.fixture(scope="module")
 def unchecked():
     op = define(SOURCE, attrs=["case: string"])
-    op.op.register_native(cell(WORKING_CASES | {"unsized": "y[0] = 1"}), checked=False)
+    op.op.register_native(source_of(WORKING_CASES | {"unsized": "y[0] = 1"}), checked=False)
     return op
 
 

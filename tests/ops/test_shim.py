@@ -254,7 +254,13 @@ def test_ctrl_c_stays_a_keyboard_interrupt(runtime):
 @each_runtime
 @pytest.mark.parametrize(
     "keep",
-    [lambda x: x, lambda x: x[1:], lambda x: np.lib.stride_tricks.sliding_window_view(x, 2)],
+    [
+        lambda x: x,
+        lambda x: x[1:],
+        lambda x: np.lib.stride_tricks.sliding_window_view(x, 2),
+        memoryview,
+        lambda x: x.flat,
+    ],
 )
 def test_a_kept_input_stays_valid(runtime, keep):
     kept = []

@@ -1,8 +1,7 @@
-"""One C++ file around the instances of a cell, which defines its tk_kernel."""
+"""One C++ file around the instances of a kernel, which defines its tk_kernel."""
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,14 +10,13 @@ from tfkit._arrays import dtypes
 from tfkit._arrays.dtypes import DType
 from tfkit._spec.op_spec import OpSpec
 from tfkit.codegen._cpp_text import quoted
-from tfkit.codegen._glue_signature import CELL_TYPES, Binding, type_attrs
+from tfkit.codegen._glue_signature import ELEMENT_TYPES, Binding, type_attrs
 
-KERNEL_SYMBOL = "tk_cell_kernel"
-COVERAGE_SYMBOL = "tk_cell_coverage"  # JSON: for each instance, its {type attr: dtype}
+KERNEL_SYMBOL = "tk_native_kernel"
 SETUP = "run_module_level_statements"
 
 _MOST_INSTANCES_WITH_AVX2 = 8  # a second copy of more would outgrow a small library
-# Cython calls these for `abs`, `**` and complex numbers, whatever the cell cimports.
+# Cython calls these for `abs`, `**` and complex numbers, whatever the kernel cimports.
 _IMPLIED_HEADERS = {
     "<math.h>": re.compile(r"\b(?:fabs|pow|hypot|floor|trunc|l?l?round|rint|isnan)[fl]?\("),
     "<stdlib.h>": re.compile(r"\bl{0,2}abs\("),
@@ -28,7 +26,7 @@ _IMPLIED_HEADERS = {
 
 @dataclass(frozen=True)
 class Instance:
-    """A cell as C++, for one choice of dtypes. Its lines are marked as those of `file`."""
+    """A kernel as C++, for one choice of dtypes. Its lines are marked as those of `file`."""
 
     file: str
     includes: tuple[str, ...]
@@ -42,14 +40,14 @@ class Instance:
 
 @dataclass(frozen=True)
 class Refusal:
-    """Why a cell could not be compiled for a choice of dtypes."""
+    """Why a kernel could not be compiled for a choice of dtypes."""
 
     dtypes: Mapping[str, DType]
     reason: str
 
 
 def _flag(name: str, value: bool) -> str:
-    return f"#define TK_CELL_{name} {str(value).lower()}"
+    return f"#define TK_KERNEL_{name} {str(value).lower()}"
 
 
 def _strings(texts: Iterable[str]) -> str:
@@ -65,9 +63,9 @@ def _dtype_table() -> str:
     )
     choices = "".join(
         f"kind == '{dtype._kind}' && size == {dtype._itemsize} ? {dtype._enum} : "
-        for dtype in CELL_TYPES
+        for dtype in ELEMENT_TYPES
     )
-    is_cell_type = " || ".join(f"dtype == {dtype._enum}" for dtype in CELL_TYPES)
+    is_element_type = " || ".join(f"dtype == {dtype._enum}" for dtype in ELEMENT_TYPES)
     return f"""\
 namespace tk {{
 static int32_t known(int32_t dtype) {{ return dtype > 0 && dtype < {len(by_enum)} ? dtype : 0; }}
@@ -81,7 +79,7 @@ static size_t dtype_size(int32_t dtype) {{
 }}
 static constexpr int32_t dtype_with(char kind, size_t size) {{ return {choices}0; }}
 static const char* why_absent(int32_t dtype) {{
-  return {is_cell_type} ? nullptr : "cells have no such type";
+  return {is_element_type} ? nullptr : "native kernels have no such type";
 }}
 }}  // namespace tk"""
 
@@ -163,13 +161,12 @@ def glue(
         "};",
         f"const char* const type_attrs[] = {_strings(varied)};",
         f"const char* const attr_names[] = {_strings(attrs)};",
-        f"tk::Cell cell = {{type_attrs, attr_names, attr_count, instances, {len(rows)}, "
+        f"tk::Program program = {{type_attrs, attr_names, attr_count, instances, {len(rows)}, "
         "tk::why_absent};",
         "}  // namespace",
         "#pragma GCC visibility push(default)",
-        f'extern "C" const tk_kernel {KERNEL_SYMBOL} = {{TK_ABI_VERSION, &cell, tk::init_node, '
+        f'extern "C" const tk_kernel {KERNEL_SYMBOL} = {{TK_ABI_VERSION, &program, tk::init_node, '
         "tk::invoke_node, tk::destroy_node, nullptr};",
-        f'extern "C" const char {COVERAGE_SYMBOL}[] = {quoted(json.dumps(chosen).encode())};',
         "#pragma GCC visibility pop",
     ]
     return "\n".join(lines) + "\n"

@@ -13,8 +13,8 @@ from tfkit._errors import BuildError
 from tfkit._spec.op_spec import ArgSpec, AttrSpec, OpSpec
 from tfkit.codegen._op_view import OpView
 
-# How a cell spells each dtype that it can take, the most used first.
-CELL_TYPES = {
+# How a kernel spells each dtype that it can take, the most used first.
+ELEMENT_TYPES = {
     dtypes.BY_NAME[name]: spelling
     for name, spelling in {
         "float32": "float",
@@ -40,7 +40,7 @@ _RESERVED = {
     *("cdef", "cpdef", "ctypedef", "cimport", "include", "new", "sizeof", "print", "exec", "NULL"),
     *("DEF", "IF", "ELIF", "ELSE", "const", "volatile", "signed", "unsigned", "complex", "void"),
     *("char", "short", "int", "long", "bint", "fail", "range", "In", "Out", "Shape", "State"),
-    *CELL_TYPES.values(),
+    *ELEMENT_TYPES.values(),
 }
 _SINGLE_ATTRS = {"int": "int64_t", "float": "float", "bool": "bint", "string": "String"}
 _LIST_ATTRS = {
@@ -52,13 +52,13 @@ _LIST_ATTRS = {
 }
 
 
-def cell_name(name: str) -> str:
-    """A spec's name as a cell spells it."""
+def dialect_name(name: str) -> str:
+    """A spec's name as a kernel spells it."""
     return f"{name}_" if name in _RESERVED else name
 
 
 def type_attrs(spec: OpSpec) -> list[AttrSpec]:
-    """The attrs that are type names in a cell."""
+    """The attrs that are type names in a kernel."""
     return [attr for attr in spec.attrs if attr.type == "type"]
 
 
@@ -66,8 +66,8 @@ def argument_type(arg: ArgSpec, direction: str) -> str:
     """The type of an input's ("In") or an output's ("Out") parameter."""
     view = direction + ("List" if arg.is_list else "")
     if arg.type_attr:
-        return f"{view}[{cell_name(arg.type_attr)}]"
-    return f"{view}[{CELL_TYPES[arg.dtype]}]" if arg.dtype in CELL_TYPES else f"Any{view}"
+        return f"{view}[{dialect_name(arg.type_attr)}]"
+    return f"{view}[{ELEMENT_TYPES[arg.dtype]}]" if arg.dtype in ELEMENT_TYPES else f"Any{view}"
 
 
 def attr_type(attr: AttrSpec) -> str | None:
@@ -75,7 +75,7 @@ def attr_type(attr: AttrSpec) -> str | None:
     if attr.kind in ("shape", "tensor"):
         return ("Shape" if attr.kind == "shape" else "AnyIn") + ("List" if attr.is_list else "")
     if attr.is_list and attr.kind in _LIST_ATTRS:
-        return f"In[{CELL_TYPES[_LIST_ATTRS[attr.kind]]}]"
+        return f"In[{ELEMENT_TYPES[_LIST_ATTRS[attr.kind]]}]"
     return _SINGLE_ATTRS.get(attr.kind)
 
 
@@ -87,7 +87,7 @@ def invoke_signature(spec: OpSpec) -> str:
         *((argument_type(a.spec, "Out"), a.name) for a in view.outputs),
         *((attr_type(a.spec), a.name) for a in view.attributes),
     ]
-    parameters = [f"{type_} {cell_name(name)}" for type_, name in typed if type_]
+    parameters = [f"{type_} {dialect_name(name)}" for type_, name in typed if type_]
     line = f"cdef void invoke({', '.join(parameters)}) noexcept nogil:"
     if len(line) <= 100:
         return line
@@ -96,7 +96,7 @@ def invoke_signature(spec: OpSpec) -> str:
 
 @dataclass(frozen=True)
 class Parameter:
-    """A parameter as a cell declares it.
+    """A parameter as a kernel declares it.
 
     `form` is a class of the dialect such as "In", or "number", "State&", "State*" or "other".
     `dtype` is that of the number, or of the view's elements.
@@ -119,9 +119,9 @@ class SignatureError(BuildError):
 
 @dataclass
 class Binding:
-    """How one instance of a cell is called: C++ expressions, by function.
+    """How one instance of a kernel is called: C++ expressions, by function.
 
-    `dtypes` starts with the type attrs that the cell names. A parameter such as ``In[float] x``
+    `dtypes` starts with the type attrs that the kernel names. A parameter such as ``In[float] x``
     for ``x: T`` adds one that it doesn't.
     """
 
@@ -180,8 +180,8 @@ class Binding:
         _expect(given, fits, argument_type(arg, direction))
         index = (self.spec.inputs if is_input else self.spec.outputs).index(arg)
         maker = "list_argument" if arg.is_list else "argument"
-        slots = f"call->{role}s, call->{role}_starts + {index}"
-        return f'tk::{maker}<{given.cpp_type}>(call, {slots}, "{arg.name}")'
+        tensors = f"call->{role}s, call->{role}_starts + {index}"
+        return f'tk::{maker}<{given.cpp_type}>(call, {tensors}, "{arg.name}")'
 
     def _dtype_of(self, name: str, declared: DType) -> DType | None:
         attr = self.spec._attr(name)
@@ -199,7 +199,7 @@ def _attr_read(attr: AttrSpec, given: Parameter) -> str:
     """The call on a tk::Attr that gives the parameter's value."""
     wanted = attr_type(attr)
     if wanted is None:
-        reason = "is a type name in the cell" if attr.kind == "type" else "holds no data"
+        reason = "is a type name in the kernel" if attr.kind == "type" else "holds no data"
         raise SignatureError(f"attr {attr.name} {reason}; drop the parameter", given.line)
     if attr.kind in ("shape", "tensor"):
         typed = given.form == wanted.removeprefix("Any") and given.dtype is not None
@@ -214,3 +214,6 @@ def _attr_read(attr: AttrSpec, given: Parameter) -> str:
     kind = given.dtype._kind if given.form == "number" and given.dtype else "none"
     _expect(given, kind in {"int": "iu", "float": "f", "bool": "biu"}[attr.kind], wanted)
     return {"int": f"integer<{given.cpp_type}>()", "float": "real()", "bool": "flag()"}[attr.kind]
+
+
+CELL_TYPES, cell_name = ELEMENT_TYPES, dialect_name

@@ -10,7 +10,7 @@ from tfkit._arrays import dtypes
 from tfkit._errors import ArgumentError
 from tfkit._spec import catalogue
 from tfkit._spec.op_spec import ArgSpec, OpSpec
-from tfkit.codegen._glue_signature import CELL_TYPES, cell_name, invoke_signature
+from tfkit.codegen._glue_signature import ELEMENT_TYPES, dialect_name, invoke_signature
 from tfkit.codegen._op_view import OpView
 
 
@@ -42,12 +42,12 @@ def _first_tensor(spec: OpSpec) -> ArgSpec | None:
 
 def _cython(spec: OpSpec) -> str:
     model = _first_tensor(spec)
-    shape = f"{cell_name(model.name)}.shape" if model else ""
+    shape = f"{dialect_name(model.name)}.shape" if model else ""
     names = {item.name for group in (spec.inputs, spec.outputs, spec.attrs) for item in group}
     counter = next(name for n in range(len(names) + 1) if (name := "k" + "_" * n) not in names)
     body = []
     for arg in spec.outputs:
-        view, indent = cell_name(arg.name), ""
+        view, indent = dialect_name(arg.name), ""
         if arg.is_list:
             body.append(f"for {counter} in range({view}.size):")
             view, indent = f"{view}[{counter}]", "    "
@@ -90,7 +90,7 @@ def _python(view: OpView) -> str:
             one = f'{numpy}.full({shape}, b"", "O")'
         elif arg.dtype:  # a result is cast within its kind
             kind = {"b": "bool", "f": "float32", "c": "complex64"}.get(arg.dtype._kind, "uint8")
-            is_numpys = arg.dtype in CELL_TYPES
+            is_numpys = arg.dtype in ELEMENT_TYPES
             one = f'{numpy}.zeros({shape}, "{arg.dtype if is_numpys else kind}")'
         else:
             attr = spec._attr(arg.type_attr or arg.type_list_attr)

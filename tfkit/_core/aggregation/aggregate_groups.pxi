@@ -69,11 +69,11 @@ cdef inline uint64_t hash_print(Print p) noexcept nogil:
 cdef class KeyTable:
     """Open addressing over the keys' numbers. Its user must not call it from two threads."""
 
-    cdef vector[int32_t] slots
+    cdef vector[int32_t] table
     cdef size_t count
 
     def __cinit__(self):
-        self.slots.assign(<size_t>FIRST_CAPACITY, <int32_t>EMPTY)
+        self.table.assign(<size_t>FIRST_CAPACITY, <int32_t>EMPTY)
 
     def __len__(self):
         return self.count
@@ -82,15 +82,15 @@ cdef class KeyTable:
         return 0
 
     cdef void place(self, size_t number) noexcept nogil:
-        cdef size_t mask = self.slots.size() - 1, at = self.hash_of(number) & mask
-        while self.slots[at] != EMPTY:
+        cdef size_t mask = self.table.size() - 1, at = self.hash_of(number) & mask
+        while self.table[at] != EMPTY:
             at = (at + 1) & mask
-        self.slots[at] = <int32_t>number
+        self.table[at] = <int32_t>number
 
     cdef void place_all(self) noexcept nogil:
         cdef size_t index
-        for index in range(self.slots.size()):
-            self.slots[index] = EMPTY
+        for index in range(self.table.size()):
+            self.table[index] = EMPTY
         for index in range(self.count):
             self.place(index)
 
@@ -99,8 +99,8 @@ cdef class KeyTable:
         if self.count == MAX_KEYS:
             raise ArgumentError(f"there are more than {<int>MAX_KEYS:,} distinct keys")
         # A sparse table keeps the probe's branch predictable, which pays while it fits in cache.
-        if (self.count + 1) * (8 if self.count < CACHED_KEYS else 3) > self.slots.size():
-            self.slots.resize(2 * self.slots.size())
+        if (self.count + 1) * (8 if self.count < CACHED_KEYS else 3) > self.table.size():
+            self.table.resize(2 * self.table.size())
             self.place_all()
         self.place(self.count)
         self.count += 1
@@ -128,26 +128,26 @@ cdef class WordTable(KeyTable):
 
     def number(self, Block column not None):
         """The number of each row's key, as int32."""
-        if column.cell_size != 4 and column.cell_size != 8:
+        if column.item_size != 4 and column.item_size != 8:
             raise ArgumentError(f"{column.dtype} keys are not of four or eight bytes")
         cdef cnp.ndarray result = np.empty(column.count, np.int32)
         cdef int32_t* numbers = <int32_t*>cnp.PyArray_DATA(result)
         cdef const char* data = column.data
-        cdef bint wide = column.cell_size == 8
-        cdef size_t row, at, rows = column.count, mask = self.slots.size() - 1
+        cdef bint wide = column.item_size == 8
+        cdef size_t row, at, rows = column.count, mask = self.table.size() - 1
         cdef uint64_t word
         cdef int32_t found
         with nogil:
             for row in range(rows):
                 word = load(data + 8 * row, 8) if wide else load(data + 4 * row, 4)
                 at = hash_word(word) & mask
-                found = self.slots[at]
+                found = self.table[at]
                 while found != EMPTY and self.words[found] != word:
                     at = (at + 1) & mask
-                    found = self.slots[at]
+                    found = self.table[at]
                 if found == EMPTY:
                     found = self.insert(word)
-                    mask = self.slots.size() - 1
+                    mask = self.table.size() - 1
                 numbers[row] = found
         return result
 
@@ -193,22 +193,22 @@ cdef class StringTable(KeyTable):
         check_strings(column)
         cdef cnp.ndarray result = np.empty(column.count, np.int32)
         cdef int32_t* numbers = <int32_t*>cnp.PyArray_DATA(result)
-        cdef size_t row, at, rows = column.count, mask = self.slots.size() - 1
+        cdef size_t row, at, rows = column.count, mask = self.table.size() - 1
         cdef tk_string s
         cdef Print p
         cdef int32_t found
         with nogil:
             for row in range(rows):
-                s = string_at(column.data, column.cell_size, row)
+                s = string_at(column.data, column.item_size, row)
                 p = fingerprint(s)
                 at = hash_print(p) & mask
-                found = self.slots[at]
+                found = self.table[at]
                 while found != EMPTY and not self.matches(found, s, p):
                     at = (at + 1) & mask
-                    found = self.slots[at]
+                    found = self.table[at]
                 if found == EMPTY:
                     found = self.insert(s, p)
-                    mask = self.slots.size() - 1
+                    mask = self.table.size() - 1
                 numbers[row] = found
         return result
 
@@ -217,11 +217,11 @@ cdef class StringTable(KeyTable):
         cdef const int32_t* numbers = check_numbers(wanted, self.count)
         copied = PyBytes_FromStringAndSize(self.characters.data(), self.used())
         cdef Block result = new_strings(cnp.PyArray_SIZE(wanted), copied)
-        cdef tk_string* cells = <tk_string*>result.data
+        cdef tk_string* items = <tk_string*>result.data
         cdef Py_ssize_t row
         for row in range(result.count):
-            cells[row].data = PyBytes_AS_STRING(copied) + self.starts[numbers[row]]
-            cells[row].size = self.prints[numbers[row]].size
+            items[row].data = PyBytes_AS_STRING(copied) + self.starts[numbers[row]]
+            items[row].size = self.prints[numbers[row]].size
         return result
 
 

@@ -121,12 +121,12 @@ def split_strings(content, size_t count):
     if count > reader.size:  # each string takes a byte at least
         raise FormatError(f"it claims {count:,} strings and has {reader.size:,} bytes for them")
     cdef Block result = new_strings(count, reader.data)
-    cdef tk_string* cells = <tk_string*>result.data
+    cdef tk_string* items = <tk_string*>result.data
     cdef size_t index
     for index in range(count):
-        cells[index].size = reader.next_varint()
+        items[index].size = reader.next_varint()
     for index in range(count):
-        cells[index].data = <char*>reader.bytes + reader.skip(cells[index].size)
+        items[index].data = <char*>reader.bytes + reader.skip(items[index].size)
     return result
 
 
@@ -135,7 +135,7 @@ def join_strings(Block view not None):
     cdef size_t head = 0, body = 0, size
     cdef Py_ssize_t index
     for index in range(view.count):
-        size = string_at(view.data, view.cell_size, index).size
+        size = string_at(view.data, view.item_size, index).size
         head += varint_size(size)
         body += size
     content = PyBytes_FromStringAndSize(NULL, head + body)
@@ -143,7 +143,7 @@ def join_strings(Block view not None):
     cdef char* characters = lengths + head
     cdef tk_string s
     for index in range(view.count):
-        s = string_at(view.data, view.cell_size, index)
+        s = string_at(view.data, view.item_size, index)
         lengths = write_varint(lengths, s.size)
         if s.size:
             memcpy(characters, s.data, s.size)

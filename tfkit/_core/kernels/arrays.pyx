@@ -2,7 +2,8 @@
 
 cimport numpy as cnp
 from cpython.ref cimport Py_INCREF, PyObject, PyTypeObject
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uintptr_t
+from libc.string cimport memcpy
 
 from tfkit._core.kernels.abi cimport (
     TK_ATTR_BOOL,
@@ -89,8 +90,15 @@ cdef cnp.ndarray copy_of(const tk_tensor* tensor, bint writable):
     cdef cnp.ndarray array
     cdef const tk_string* strings = <const tk_string*>tensor.data
     cdef int64_t i
+    cdef cnp.npy_intp size
+    cdef char* start
     if tensor.dtype != TK_STRING and tensor.size:
-        array = borrow(tensor, None, False).copy()
+        size = tensor.size * numpy_dtype(tensor.dtype).itemsize + 63
+        memory = cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, False)
+        start = <char*>cnp.PyArray_DATA(memory)
+        start += -<uintptr_t>start & 63  # aligned, so that TensorFlow can share it
+        array = new_array(tensor, memcpy(start, tensor.data, size - 63), cnp.NPY_ARRAY_CARRAY)
+        cnp.set_array_base(array, memory)
     else:
         array = new_array(tensor, NULL, 0)
         for i in range(tensor.size):

@@ -28,14 +28,11 @@ from tfkit._core.kernels.arrays cimport attr_value, borrow, copy_of, numpy_dtype
 from tfkit._core.kernels.host cimport enter_python, leave_python, release_later, sweep
 
 import operator
-import traceback
 
 import numpy as np
 
 from tfkit._core.kernels import failures
 from tfkit._core.kernels import returned
-from tfkit._core.kernels.strays import live_arrays
-from tfkit._core.views.view import release_returned
 from tfkit._errors import KernelError
 from tfkit._arrays.dtypes import BY_ENUM
 
@@ -43,12 +40,6 @@ cnp.import_array()
 
 
 cdef extern from *:
-    """
-    static void move_array(PyObject* array, char* data) {
-      ((PyArrayObject_fields*)array)->data = data;
-    }
-    """
-    void move_array(PyObject* array, char* data)
     Py_ssize_t Py_REFCNT(PyObject*)
     PyObject* PyList_GET_ITEM(list, Py_ssize_t)
 
@@ -77,7 +68,6 @@ cdef class PythonKernel:
     cdef object spec, start, infer_shapes
     cdef tuple input_is_list, output_is_list
     cdef bint takes_context
-    cdef bint keeps_arrays  # it once kept memory that was only lent, so now it gets copies
 
     def __init__(self, spec, start, *, bint takes_context=False, infer_shapes=None):
         self.spec, self.start, self.infer_shapes = spec, start, infer_shapes
@@ -102,19 +92,19 @@ cdef class Context:
             raise KernelError("a kernel's ctx is valid only during the call that it was given to")
         return self.c
 
-    cdef int slot(self, index, bint is_output) except -1:
+    cdef int valid(self, index, bint is_output) except -1:
         count = self.live().num_outputs if is_output else self.live().num_inputs
         if not 0 <= operator.index(index) < count:
             role = "output" if is_output else "input"
             raise IndexError(f"there is no {role} {index}; the node has {count}")
         return index
 
-    cdef const tk_tensor* size_output(self, int slot, shape, bint partial) except NULL:
+    cdef const tk_tensor* size_output(self, int index, shape, bint partial) except NULL:
         cdef int64_t dims[TK_MAX_RANK]
         sizes = [shape] if isinstance(shape, (int, np.integer)) else list(shape)
         for k, size in enumerate(sizes[:TK_MAX_RANK]):
             dims[k] = -1 if size is None and partial else operator.index(size)
-        return checked(self.c.output(self.c, slot, len(sizes), dims))
+        return checked(self.c.output(self.c, index, len(sizes), dims))
 
     @property
     def num_inputs(self):
@@ -153,27 +143,25 @@ cdef class ShapeContext(Context):
     """What `Kernel.infer_shapes` is given. An unknown size or rank is None."""
 
     def input_shape(self, index):
-        cdef int slot = self.slot(index, False)
-        return shape_of(&self.c.inputs[slot])
+        return shape_of(&self.live().inputs[self.valid(index, False)])
 
     def input_value(self, index):
         """The input as an array if it is a constant, or else None."""
-        cdef int slot = self.slot(index, False)
-        cdef const tk_tensor* value = self.c.input(self.c, slot)
+        index = self.valid(index, False)
+        cdef const tk_tensor* value = self.c.input(self.c, index)
         return copy_of(value, False) if value else None
 
     def set_output_shape(self, index, shape):
-        cdef int slot = self.slot(index, True)
+        index = self.valid(index, True)
         if shape is not None:
-            self.size_output(slot, shape, True)
+            self.size_output(index, shape, True)
 
 
 @cython.final
 cdef class KernelContext(Context):
     """What `Kernel.init` and `Kernel.invoke` are given. It owns the arrays that it lends."""
 
-    cdef list arrays  # by slot, the inputs and then the outputs; None outside invoke
-    cdef list rescued
+    cdef list arrays  # by position: the inputs, then the outputs; None outside invoke
     cdef vector[Share] shares
 
     def __dealloc__(self):
@@ -181,56 +169,56 @@ cdef class KernelContext(Context):
             share.release(share.handle)
 
     def input(self, index):
-        """A read-only array over the runtime's own buffer."""
-        return self.lend_input(self.invoking(self.slot(index, False)))
+        """A read-only array, which the kernel may keep."""
+        return self.lend(self.invoking(self.valid(index, False)))
 
     def output(self, index, shape):
-        """A writable array over the runtime's own buffer. Its contents are not zeroed."""
-        cdef int slot = self.invoking(self.slot(index, True))
-        cdef const tk_tensor* tensor = self.size_output(slot, shape, False)
-        slot += self.c.num_inputs
-        if self.arrays[slot] is None:
-            if tensor.dtype == TK_STRING or self.kernel.keeps_arrays:
-                self.arrays[slot] = copy_of(tensor, True)
-            else:
-                self.arrays[slot] = borrow(tensor, self, True)
-        return self.arrays[slot]
+        """A writable array for the kernel to fill. Its contents are not zeroed."""
+        index = self.invoking(self.valid(index, True))
+        self.size_output(index, shape, False)
+        return self.lend(self.c.num_inputs + index)
 
-    cdef int invoking(self, int slot) except -1:
+    cdef int invoking(self, int index) except -1:
         if self.arrays is None:
             raise KernelError("init has only attrs; inputs and outputs are for invoke")
-        return slot
+        return index
 
-    cdef lend_input(self, int slot):
-        cdef const tk_tensor* tensor = &self.c.inputs[slot]
-        if tensor.dtype == TK_RESOURCE or tensor.dtype == TK_VARIANT:
+    cdef const tk_tensor* tensor(self, int position) noexcept:
+        cdef int index = position - self.c.num_inputs
+        return &self.c.inputs[position] if index < 0 else &self.c.outputs[index]
+
+    cdef lend(self, int position):
+        """A kernel may keep any array, so it gets a copy of memory that the runtime can't share."""
+        cdef const tk_tensor* tensor = self.tensor(position)
+        cdef bint is_output = position >= self.c.num_inputs
+        if not is_output and (tensor.dtype == TK_RESOURCE or tensor.dtype == TK_VARIANT):
             return <object>(<tk_handle*>tensor.data).object
-        if self.arrays[slot] is None:
-            if tensor.dtype == TK_STRING or self.kernel.keeps_arrays:
-                self.arrays[slot] = copy_of(tensor, False)
+        if self.arrays[position] is None:
+            if tensor.dtype == TK_STRING or not self.c.retain:
+                self.arrays[position] = copy_of(tensor, is_output)
             else:
-                self.arrays[slot] = borrow(tensor, self, False)
-        return self.arrays[slot]
+                self.arrays[position] = borrow(tensor, self, is_output)
+        return self.arrays[position]
 
     cdef call_with_context(self, body):
         body(self)
-        for slot in range(self.c.num_outputs):
-            array = self.arrays[self.c.num_inputs + slot]
+        for index in range(self.c.num_outputs):
+            array = self.arrays[self.c.num_inputs + index]
             if array is None:
-                self.reject(slot, f"was never set; call ctx.output({slot}, shape) and fill it")
+                self.reject(index, f"was never set; call ctx.output({index}, shape) and fill it")
             if array.base is not self:
-                self.write(slot, array)
+                self.write(index, array)
 
     cdef call_with_arrays(self, body):
         cdef const int32_t* starts = self.c.input_starts
         cdef Py_ssize_t k, count = len(self.kernel.input_is_list)
-        cdef int slot
+        cdef int index
         arguments = PyTuple_New(count)
         for k in range(count):
             if self.kernel.input_is_list[k] is True:
-                argument = [self.lend_input(slot) for slot in range(starts[k], starts[k + 1])]
+                argument = [self.lend(index) for index in range(starts[k], starts[k + 1])]
             else:
-                argument = self.lend_input(starts[k])
+                argument = self.lend(starts[k])
             Py_INCREF(argument)
             PyTuple_SET_ITEM(arguments, k, argument)
         values = body(*arguments)
@@ -239,19 +227,19 @@ cdef class KernelContext(Context):
         if count == 1 and self.kernel.output_is_list[0] is False:
             return self.write(0, values)
         lengths = [starts[k + 1] - starts[k] for k in range(count)]
-        for slot, value in enumerate(returned.flatten(values, self.kernel.spec.outputs, lengths)):
-            self.write(slot, value)
+        for index, value in enumerate(returned.flatten(values, self.kernel.spec.outputs, lengths)):
+            self.write(index, value)
 
-    cdef reject(self, int slot, problem):
+    cdef reject(self, int index, problem):
         outputs = self.kernel.spec.outputs
         starts = [self.c.output_starts[k] for k in range(len(outputs))]
-        raise returned.BadResult(f"{returned.output_name(outputs, starts, slot)} {problem}")
+        raise returned.BadResult(f"{returned.output_name(outputs, starts, index)} {problem}")
 
-    cdef write(self, int slot, value):
-        cdef int dtype = self.c.outputs[slot].dtype
+    cdef write(self, int index, value):
+        cdef int dtype = self.c.outputs[index].dtype
         cdef const tk_tensor* output
         if dtype == TK_RESOURCE or dtype == TK_VARIANT:
-            output = checked(self.c.output(self.c, slot, 0, NULL))
+            output = checked(self.c.output(self.c, index, 0, NULL))
             Py_INCREF(value)
             (<tk_handle*>output.data)[0] = tk_handle(<void*>value, release_later)
             return
@@ -264,10 +252,10 @@ cdef class KernelContext(Context):
             try:
                 value = returned.cast(value, BY_ENUM[dtype])
             except returned.BadResult as problem:
-                self.reject(slot, problem)
+                self.reject(index, problem)
         cdef cnp.ndarray array = <cnp.ndarray>value
         output = checked(self.c.output(
-            self.c, slot, cnp.PyArray_NDIM(array), <const int64_t*>cnp.PyArray_DIMS(array)
+            self.c, index, cnp.PyArray_NDIM(array), <const int64_t*>cnp.PyArray_DIMS(array)
         ))
         if dtype == TK_STRING:
             self.write_strings(<tk_string*>output.data, array)
@@ -285,62 +273,25 @@ cdef class KernelContext(Context):
             strings[0] = tk_string(characters, len(item))
             strings += 1
 
-    cdef bint is_kept(self, int slot):
-        cdef PyObject* array = PyList_GET_ITEM(self.arrays, slot)
+    cdef bint is_kept(self, int position):
+        cdef PyObject* array = PyList_GET_ITEM(self.arrays, position)
         return (
             array != <PyObject*>None
             and Py_REFCNT(array) > 1
             and cnp.PyArray_BASE(<cnp.ndarray>array) == <PyObject*>self
         )
 
-    cdef settle(self, error):
-        """Makes safe any lent array that outlives the call."""
+    cdef settle(self):
+        """Takes a share in the runtime's buffer under each array that outlives the call."""
         cdef Share share
-        cdef int slot, inputs = self.c.num_inputs
-        only_lent = None
-        for slot in range(len(self.arrays)):
-            if not self.is_kept(slot):
-                continue
-            share.handle = self.c.retain(
-                self.c,
-                &self.c.inputs[slot] if slot < inputs else &self.c.outputs[slot - inputs],
-                &share.release,
-            )
-            if share.handle:
+        cdef int position
+        for position in range(len(self.arrays)):
+            if self.is_kept(position):
+                share.handle = self.c.retain(self.c, self.tensor(position), &share.release)
+                if not share.handle:
+                    raise MemoryError
                 self.shares.push_back(share)
-                self.arrays[slot].flags.writeable = False
-            else:
-                only_lent = [*(only_lent or ()), slot]
-        if only_lent:
-            release_returned()  # arrays that TensorFlow has finished with
-            if error is not None:
-                traceback.clear_frames(error.__traceback__)
-            self.rescue([self.arrays[slot] for slot in only_lent if self.is_kept(slot)])
-
-    cdef rescue(self, list kept):
-        """Points the kept arrays, and every view of them, at copies that this context owns."""
-        cdef cnp.ndarray original, copy, array
-        cdef char* start
-        cdef Py_ssize_t offset, size
-        if not kept:
-            return
-        self.kernel.keeps_arrays = True
-        self.rescued = []
-        candidates = live_arrays(kept)
-        for original in kept:
-            copy = original.copy()
-            self.rescued.append(copy)
-            start, size = cnp.PyArray_BYTES(original), cnp.PyArray_NBYTES(original)
-            for array in candidates:
-                offset = cnp.PyArray_BYTES(array) - start
-                if 0 <= offset < size and descends_from(array, self):
-                    move_array(<PyObject*>array, cnp.PyArray_BYTES(copy) + offset)
-
-
-cdef bint descends_from(array, owner) except -1:
-    while array is not None and array is not owner:
-        array = array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
-    return array is owner
+                self.arrays[position].flags.writeable = False
 
 
 @cython.final
@@ -379,16 +330,15 @@ cdef int run_invoke(void* state, tk_context* c) noexcept with gil:
     sweep()
     context.c, context.kernel = c, node.kernel
     context.arrays = [None] * (c.num_inputs + c.num_outputs)
-    failure = None
     try:
         if node.kernel.takes_context:
             context.call_with_context(node.body)
         else:
             context.call_with_arrays(node.body)
     except BaseException as error:
-        code, failure = report(c, error), error
+        code = report(c, error)
     try:
-        context.settle(failure)
+        context.settle()
     except BaseException as error:
         code = report(c, error)
     context.c = NULL

@@ -7,7 +7,7 @@
 
 // A TF_ShapeInferenceContext is an InferenceContext. The result lasts until the next call.
 extern "C" __attribute__((visibility("default"))) bool tfkit_read_from_graph(
-    tensorflow::shape_inference::InferenceContext* context, const char* attr, int slot,
+    tensorflow::shape_inference::InferenceContext* context, const char* attr, int index,
     tk_string* found) {
   static thread_local std::string serialized;
   if (attr) {
@@ -16,7 +16,7 @@ extern "C" __attribute__((visibility("default"))) bool tfkit_read_from_graph(
     serialized = value->SerializeAsString();
   } else {
     // If it can fold this input, TensorFlow calls the shape function again.
-    const tensorflow::Tensor* tensor = context->input_tensor(slot);
+    const tensorflow::Tensor* tensor = context->input_tensor(index);
     if (!tensor) return false;
     tensorflow::TensorProto proto;
     tensor->AsProtoField(&proto);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ctime>
+#include <memory>
 #include <vector>
 
 #include "tfkit/host/support.h"
@@ -14,38 +15,44 @@ inline int poison = 0;
 constexpr size_t kFence = 512;
 constexpr int kBool = 10;
 
+using Blocks = std::vector<std::shared_ptr<void>>;
+
 class Call : public tk_context {
  public:
   explicit Call(tk_context* host) : tk_context(*host), host_(host) {
     inputs_.assign(host->inputs, host->inputs + num_inputs);
     outputs_.assign(host->outputs, host->outputs + num_outputs);
     buffers_.resize(num_outputs);
+    blocks_.resize(num_inputs + num_outputs);
     inputs = inputs_.data();
     outputs = outputs_.data();
-    input = [](tk_context* c, int32_t slot) {
-      return host_of(c)->input(host_of(c), slot) ? &c->inputs[slot] : nullptr;
+    input = [](tk_context* c, int32_t index) {
+      return host_of(c)->input(host_of(c), index) ? &c->inputs[index] : nullptr;
     };
-    output = [](tk_context* c, int32_t slot, int32_t rank, const int64_t* shape) {
-      const bool is_sized = host_of(c)->output(host_of(c), slot, rank, shape);
-      return is_sized && static_cast<Call*>(c)->mirror_output(slot) ? &c->outputs[slot] : nullptr;
+    output = [](tk_context* c, int32_t index, int32_t rank, const int64_t* shape) {
+      const bool is_sized = host_of(c)->output(host_of(c), index, rank, shape);
+      return is_sized && static_cast<Call*>(c)->mirror_output(index) ? &c->outputs[index] : nullptr;
     };
     attr = [](tk_context* c, const char* name) { return host_of(c)->attr(host_of(c), name); };
     fail = [](tk_context* c, int code, const char* text) { return host_of(c)->fail(host_of(c), code, text); };
     scratch = [](tk_context* c, size_t size) { return host_of(c)->scratch(host_of(c), size); };
-    retain = [](tk_context*, const tk_tensor*, void (**)(void*)) -> void* { return nullptr; };
+    retain = [](tk_context* c, const tk_tensor*, void (**release)(void*)) -> void* {
+      *release = [](void* blocks) { delete static_cast<Blocks*>(blocks); };
+      return new Blocks(static_cast<Call*>(c)->blocks_);
+    };
   }
 
   // With `seconds`, invokes again and again for that long; every result must equal the first.
   int run(const tk_kernel& kernel, void* state, double seconds) {
-    for (int slot = 0; slot < num_inputs; slot++)
-      if (!mirror_input(inputs_[slot])) return TK_NO_MEMORY;
-    for (int slot = 0; slot < num_outputs; slot++)
-      if (outputs_[slot].rank >= 0 && !mirror_output(slot)) return TK_NO_MEMORY;
+    for (int index = 0; index < num_inputs; index++)
+      if (!mirror_input(inputs_[index])) return TK_NO_MEMORY;
+    for (int index = 0; index < num_outputs; index++)
+      if (outputs_[index].rank >= 0 && !mirror_output(index)) return TK_NO_MEMORY;
     const std::vector<tk_tensor> fresh = outputs_;
     if (int code = kernel.invoke(state, this)) return code;
     if (int code = inspect()) return code;
-    for (int slot = 0; slot < num_outputs; slot++)
-      if (const size_t size = bytes(outputs_[slot])) memcpy(host_->outputs[slot].data, buffers_[slot], size);
+    for (int index = 0; index < num_outputs; index++)
+      if (const size_t size = bytes(outputs_[index])) memcpy(host_->outputs[index].data, buffers_[index], size);
 
     // On a busy machine, threads overlap only where one is interrupted. So each counts its own
     // time, and takes naps, from which it wakes in the middle of another's call.
@@ -55,8 +62,8 @@ class Call : public tk_context {
       for (int64_t round = 0; round < rounds; round++) {
         std::copy(fresh.begin(), fresh.end(), outputs_.begin());
         if (int code = kernel.invoke(state, this)) return code;
-        for (int slot = 0; slot < num_outputs; slot++)
-          if (!same(outputs_[slot], host_->outputs[slot])) return report("unsteady", slot);
+        for (int index = 0; index < num_outputs; index++)
+          if (!same(outputs_[index], host_->outputs[index])) return report("unsteady", index);
       }
       if (rounds < 4096 && thread_time() - start < 2e-4) rounds *= 2;
       const timespec nap{0, 50000};
@@ -88,9 +95,9 @@ class Call : public tk_context {
 
   static tk_string* strings(const tk_tensor& tensor) { return static_cast<tk_string*>(tensor.data); }
 
-  // The host frees this once it has stored the outputs, whose strings may point into it.
-  char* fenced(size_t size) {
-    char* block = host_->scratch(host_, size + 2 * kFence + 64);
+  char* fenced(int position, size_t size) {
+    blocks_[position].reset(malloc(size + 2 * kFence + 64), free);
+    char* block = static_cast<char*>(blocks_[position].get());
     if (!block) return nullptr;
     block += -reinterpret_cast<uintptr_t>(block) & 63;
     memset(block, poison, size + 2 * kFence);
@@ -105,7 +112,7 @@ class Call : public tk_context {
   }
 
   bool mirror_input(tk_tensor& tensor) {
-    char* copy = fenced(bytes(tensor));
+    char* copy = fenced(&tensor - inputs_.data(), bytes(tensor));
     if (!copy) return false;
     if (tensor.size) memcpy(copy, tensor.data, bytes(tensor));
     tensor.data = copy;
@@ -119,35 +126,36 @@ class Call : public tk_context {
     return true;
   }
 
-  bool mirror_output(int slot) {
-    tk_tensor& tensor = outputs_[slot] = host_->outputs[slot];
-    if (!buffers_[slot]) {
-      if (!(buffers_[slot] = fenced(bytes(tensor)))) return false;
-      if (tensor.dtype == kBool) memset(buffers_[slot], poison & 1, bytes(tensor));
-      if (tensor.dtype == TK_STRING && tensor.size) memcpy(buffers_[slot], tensor.data, bytes(tensor));
+  bool mirror_output(int index) {
+    tk_tensor& tensor = outputs_[index] = host_->outputs[index];
+    if (!buffers_[index]) {
+      if (!(buffers_[index] = fenced(num_inputs + index, bytes(tensor)))) return false;
+      if (tensor.dtype == kBool) memset(buffers_[index], poison & 1, bytes(tensor));
+      if (tensor.dtype == TK_STRING && tensor.size) memcpy(buffers_[index], tensor.data, bytes(tensor));
     }
-    tensor.data = buffers_[slot];
+    tensor.data = buffers_[index];
     return true;
   }
 
   int inspect() {
-    for (int slot = 0; slot < num_inputs; slot++)
-      if (!fences_hold(inputs_[slot]) || !same(inputs_[slot], host_->inputs[slot]))
-        return report("input", slot);
-    for (int slot = 0; slot < num_outputs; slot++)
-      if (buffers_[slot] && !fences_hold(outputs_[slot])) return report("output", slot);
+    for (int index = 0; index < num_inputs; index++)
+      if (!fences_hold(inputs_[index]) || !same(inputs_[index], host_->inputs[index]))
+        return report("input", index);
+    for (int index = 0; index < num_outputs; index++)
+      if (buffers_[index] && !fences_hold(outputs_[index])) return report("output", index);
     return TK_OK;
   }
 
-  int report(const char* what, int slot) {
+  int report(const char* what, int index) {
     char text[48];
-    snprintf(text, sizeof text, "guard %s %d", what, slot);
+    snprintf(text, sizeof text, "guard %s %d", what, index);
     return host_->fail(host_, TK_BROKEN, text);
   }
 
   tk_context* const host_;
   std::vector<tk_tensor> inputs_, outputs_;
   std::vector<char*> buffers_;
+  Blocks blocks_;  // the inputs', then the outputs'
 };
 
 struct Kernel {

@@ -38,7 +38,7 @@ cdef object allocator = PyCapsule_New(&poisoning_allocator, "mem_handler", NULL)
 
 
 cdef class GuardedKernel:
-    """A kernel that fails with "guard input|output|unsteady SLOT" when `kernel` misbehaves.
+    """A kernel that fails with "guard input|output|unsteady INDEX" when `kernel` misbehaves.
 
     It has then changed an input, written outside an output, or given another result while
     being invoked over and over for `seconds`.

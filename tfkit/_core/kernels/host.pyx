@@ -236,15 +236,15 @@ cdef class MemoryNode:
             call.run(self.node.get()[0])
         if call.failure.code:
             raise HostFailure(call.failure.code, call.failure.message)
-        return [take_output(call, slot) for slot in range(call.num_outputs)]
+        return [take_output(call, index) for index in range(call.num_outputs)]
 
 
-cdef take_output(MemoryCall& call, int slot):
-    if call.outputs[slot].dtype == TK_STRING:
-        return copy_of(&call.outputs[slot], True)
+cdef take_output(MemoryCall& call, int index):
+    if call.outputs[index].dtype == TK_STRING:
+        return copy_of(&call.outputs[index], True)
     cdef Buffer owner = Buffer.__new__(Buffer)
-    owner.memory = call.buffers[call.num_inputs + slot]
-    return borrow(&call.outputs[slot], owner, True)
+    owner.memory = call.buffers[call.num_inputs + index]
+    return borrow(&call.outputs[index], owner, True)
 
 
 cdef class TensorFlowOp:
@@ -285,12 +285,12 @@ cdef void fetch_graph_reader() noexcept with gil:
 
 
 cdef cpp_bool read_lazily(
-    void* context, const char* attr, int slot, tk_string* found
+    void* context, const char* attr, int index, tk_string* found
 ) noexcept nogil:
     if not graph_reader and python_enter() == TK_OK:
         fetch_graph_reader()
         python_leave()
-    return graph_reader != NULL and graph_reader(context, attr, slot, found)
+    return graph_reader != NULL and graph_reader(context, attr, index, found)
 
 
 def set_graph_reader(load):

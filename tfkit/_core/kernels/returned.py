@@ -30,14 +30,14 @@ def for_kernel(value: Any) -> Any:
     return value.numpy if isinstance(value, dtypes.DType) else value
 
 
-def output_name(outputs: Sequence[ArgSpec], starts: Sequence[int], slot: int) -> str:
-    index = bisect.bisect_right(starts, slot) - 1
-    element = f"[{slot - starts[index]}]" if outputs[index].is_list else ""
-    return f"output '{outputs[index].name}{element}'"
+def output_name(outputs: Sequence[ArgSpec], starts: Sequence[int], index: int) -> str:
+    k = bisect.bisect_right(starts, index) - 1
+    element = f"[{index - starts[k]}]" if outputs[k].is_list else ""
+    return f"output '{outputs[k].name}{element}'"
 
 
 def flatten(returned: Any, outputs: Sequence[ArgSpec], lengths: Sequence[int]) -> list[Any]:
-    """One value for each output slot."""
+    """One value for each output tensor."""
     if len(outputs) == 1:
         returned = [returned]
     elif not outputs and returned is None:

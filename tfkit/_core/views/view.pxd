@@ -13,12 +13,12 @@ cdef extern from "tfkit/abi.h":
 
 cdef extern from "view_strings.h" namespace "tfkit_view" nogil:
     const size_t TSTRING_SIZE "tfkit_view::kTStringSize"
-    tk_string string_at "tfkit_view::StringAt"(const char* cells, size_t cell_size, size_t index)
+    tk_string string_at "tfkit_view::StringAt"(const char* items, size_t item_size, size_t index)
 
 
 cdef class Block:
     cdef char* data
-    cdef Py_ssize_t cell_size  # of a number, a tk_string or a TF_TString
+    cdef Py_ssize_t item_size  # of a number, a tk_string or a TF_TString
     cdef Py_ssize_t count
     cdef int code  # TensorFlow's DataType
     cdef int rank

@@ -75,8 +75,8 @@ cdef class Block:
             dims[axis] = shape[axis]
         # Holding the first view, not each link, keeps a long chain of slices flat.
         root = self.owner if isinstance(self.owner, Block) else self
-        cdef Block result = new_view(self.code, self.data + start * self.cell_size, root)
-        result.cell_size, result.writable = self.cell_size, self.writable
+        cdef Block result = new_view(self.code, self.data + start * self.item_size, root)
+        result.item_size, result.writable = self.item_size, self.writable
         result.set_shape(len(shape), dims)
         return result
 
@@ -85,19 +85,19 @@ cdef class Block:
 
     cdef cnp.ndarray strings(self, bint decode):
         cdef cnp.ndarray result = np.empty(self.shape, object)
-        cdef PyObject** slots = <PyObject**>cnp.PyArray_DATA(result)
+        cdef PyObject** objects = <PyObject**>cnp.PyArray_DATA(result)
         cdef Py_ssize_t index = 0
         cdef tk_string s
         try:
             for index in range(self.count):
-                s = string_at(self.data, self.cell_size, index)
+                s = string_at(self.data, self.item_size, index)
                 if decode:
                     value = PyUnicode_DecodeUTF8(s.data, s.size, NULL)
                 else:
                     value = PyBytes_FromStringAndSize(s.data, s.size)
                 Py_INCREF(value)
-                Py_XDECREF(slots[index])
-                slots[index] = <PyObject*>value
+                Py_XDECREF(objects[index])
+                objects[index] = <PyObject*>value
         except UnicodeDecodeError as error:
             raise ArgumentError(
                 f"string {index} is not UTF-8 ({error.reason} at byte {error.start}); "
@@ -107,8 +107,8 @@ cdef class Block:
 
     cdef element(self, Py_ssize_t index):
         if self.code != TK_STRING:
-            return array_over(self, self.code, 0, NULL, self.data + index * self.cell_size, 0)[()]
-        cdef tk_string s = string_at(self.data, self.cell_size, index)
+            return array_over(self, self.code, 0, NULL, self.data + index * self.item_size, 0)[()]
+        cdef tk_string s = string_at(self.data, self.item_size, index)
         return PyBytes_FromStringAndSize(s.data, s.size)
 
     @property
@@ -136,11 +136,11 @@ cdef class Block:
     def nbytes(self):
         """The size of the numbers in bytes, or the total length of the strings."""
         if self.code != TK_STRING:
-            return self.count * self.cell_size
+            return self.count * self.item_size
         cdef size_t total = 0
         cdef Py_ssize_t index
         for index in range(self.count):
-            total += string_at(self.data, self.cell_size, index).size
+            total += string_at(self.data, self.item_size, index).size
         return total
 
     @property
@@ -315,16 +315,16 @@ cdef object view_class = TensorView
 cdef Block new_view(int code, void* data, owner):
     cdef Block result = Block.__new__(view_class)
     result.code, result.data, result.owner = code, <char*>data, owner
-    result.cell_size = ITEM_SIZES[code]
+    result.item_size = ITEM_SIZES[code]
     return result
 
 
 cdef Block new_strings(Py_ssize_t count, characters):
     """A flat view whose tk_strings the caller fills in, pointing into `characters`."""
-    cdef cnp.ndarray cells = np.empty((count, 2), np.uintp)
-    cdef Block result = new_view(TK_STRING, cnp.PyArray_DATA(cells), (cells, characters))
-    result.cell_size = sizeof(tk_string)
-    result.set_shape(1, cnp.PyArray_DIMS(cells))
+    cdef cnp.ndarray items = np.empty((count, 2), np.uintp)
+    cdef Block result = new_view(TK_STRING, cnp.PyArray_DATA(items), (items, characters))
+    result.item_size = sizeof(tk_string)
+    result.set_shape(1, cnp.PyArray_DIMS(items))
     return result
 
 

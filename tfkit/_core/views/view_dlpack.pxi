@@ -78,7 +78,7 @@ cdef export_dlpack(Block view, dict options):
         raise SharingError(f"DLPack has no type for {view.dtype}; use np.asarray(view)")
     array = view.numbers()
     if view.dtype.name in DL_OWN_CODES:
-        array = array.view(f"u{view.cell_size}")
+        array = array.view(f"u{view.item_size}")
     try:
         capsule = array.__dlpack__(**options)
     except BufferError as error:

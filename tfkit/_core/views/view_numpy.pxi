@@ -70,7 +70,7 @@ def view_copy(cnp.ndarray array not None):
 cdef Block view_padded(cnp.ndarray array):
     """Strings of dtype S end before their trailing NULs, as NumPy itself reads them."""
     cdef Block result = new_strings(cnp.PyArray_SIZE(array), array)
-    cdef tk_string* cells = <tk_string*>result.data
+    cdef tk_string* items = <tk_string*>result.data
     cdef const char* start = cnp.PyArray_BYTES(array)
     cdef size_t width = cnp.PyArray_ITEMSIZE(array), size
     cdef Py_ssize_t index
@@ -78,7 +78,7 @@ cdef Block view_padded(cnp.ndarray array):
         size = width
         while size and not start[size - 1]:
             size -= 1
-        cells[index] = tk_string(start, size)
+        items[index] = tk_string(start, size)
         start += width
     result.set_shape(cnp.PyArray_NDIM(array), cnp.PyArray_DIMS(array))
     return result
@@ -88,12 +88,12 @@ cdef Block view_objects(cnp.ndarray array, bint encode):
     # The list keeps each string alive even if the array's elements are replaced.
     cdef list values = np.asarray(array).ravel().tolist()
     cdef Block result = new_strings(len(values), values)
-    cdef tk_string* cells = <tk_string*>result.data
+    cdef tk_string* items = <tk_string*>result.data
     cdef Py_ssize_t index, size = 0
     for index in range(result.count):
         value = values[index]
         if isinstance(value, bytes):
-            cells[index] = tk_string(PyBytes_AS_STRING(value), PyBytes_GET_SIZE(value))
+            items[index] = tk_string(PyBytes_AS_STRING(value), PyBytes_GET_SIZE(value))
         elif not isinstance(value, str):
             raise ArgumentError(
                 f"element {index} is of type {type(value).__name__}, but a tensor of objects "
@@ -106,11 +106,11 @@ cdef Block view_objects(cnp.ndarray array, bint encode):
             )
         else:
             try:
-                cells[index].data = PyUnicode_AsUTF8AndSize(value, &size)
+                items[index].data = PyUnicode_AsUTF8AndSize(value, &size)
             except UnicodeEncodeError as error:
                 raise ArgumentError(
                     f"string {index} has no UTF-8 form ({error.reason}); pass it as bytes"
                 ) from None
-            cells[index].size = size
+            items[index].size = size
     result.set_shape(cnp.PyArray_NDIM(array), cnp.PyArray_DIMS(array))
     return result

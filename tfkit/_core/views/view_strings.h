@@ -16,20 +16,20 @@ constexpr size_t kTStringSize = 24;
 
 // A TF_TString's layout is part of TensorFlow's C ABI (ctstring_internal.h). Reading it here
 // saves two calls into the library for each element.
-inline tk_string ReadTString(const char* cell) {
+inline tk_string ReadTString(const char* item) {
   enum { kSmall, kLarge, kOffset, kView };
-  const auto first = static_cast<unsigned char>(cell[0]);
-  if ((first & 3) == kSmall) return {cell + 1, static_cast<size_t>(first >> 2)};
+  const auto first = static_cast<unsigned char>(item[0]);
+  if ((first & 3) == kSmall) return {item + 1, static_cast<size_t>(first >> 2)};
   uint64_t words[3];
-  std::memcpy(words, cell, sizeof words);
-  if ((first & 3) == kOffset) return {cell + (words[0] >> 32), (words[0] & 0xffffffff) >> 2};
+  std::memcpy(words, item, sizeof words);
+  if ((first & 3) == kOffset) return {item + (words[0] >> 32), (words[0] & 0xffffffff) >> 2};
   return {reinterpret_cast<const char*>(words[(first & 3) == kLarge ? 2 : 1]), words[0] >> 2};
 }
 
-// `cells` holds TF_TStrings or tk_strings; the cell size tells which.
-inline tk_string StringAt(const char* cells, size_t cell_size, size_t index) {
-  if (cell_size == kTStringSize) return ReadTString(cells + index * kTStringSize);
-  return reinterpret_cast<const tk_string*>(cells)[index];
+// `items` holds TF_TStrings or tk_strings; the item size tells which.
+inline tk_string StringAt(const char* items, size_t item_size, size_t index) {
+  if (item_size == kTStringSize) return ReadTString(items + index * kTStringSize);
+  return reinterpret_cast<const tk_string*>(items)[index];
 }
 
 }  // namespace tfkit_view

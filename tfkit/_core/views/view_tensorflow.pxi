@@ -47,9 +47,9 @@ cdef TensorFlow tf
 cdef object eager_class = None
 
 
-cdef int bind(void* library, void* slot, str name) except -1:
-    (<void**>slot)[0] = dlsym(library, name.encode())
-    if not (<void**>slot)[0]:
+cdef int bind(void* library, void* function, str name) except -1:
+    (<void**>function)[0] = dlsym(library, name.encode())
+    if not (<void**>function)[0]:
         raise UnsupportedError(f"this TensorFlow does not export {name}; use 2.19 to 2.22")
     return 0
 
@@ -128,7 +128,7 @@ def view_eager(tensor):
     result.set_shape(rank, dims)
     result.data = <char*>tf.data(result.tf_tensor)
     if code == TK_STRING:
-        result.cell_size = TSTRING_SIZE
+        result.item_size = TSTRING_SIZE
     return result
 
 
@@ -138,29 +138,29 @@ def viewed_tensor(Block view not None):
     return root.owner if root.tf_tensor != NULL and root.shape == view.shape else None
 
 
-cdef void free_tstrings(void* cells, size_t size, void* _) noexcept nogil:
+cdef void free_tstrings(void* items, size_t size, void* _) noexcept nogil:
     cdef size_t index
     for index in range(size // TSTRING_SIZE):
-        tf.free_string(<char*>cells + index * TSTRING_SIZE)
-    free(cells)
+        tf.free_string(<char*>items + index * TSTRING_SIZE)
+    free(items)
 
 
 cdef void* copy_tstrings(Block view) except NULL:
     # TensorFlow can't borrow characters: its ops copy a borrowed string as a bare pointer, which
     # would outlive the loan.
     cdef size_t size = view.count * TSTRING_SIZE
-    cdef char* cells = <char*>aligned_alloc(ALIGNMENT, (size // ALIGNMENT + 1) * ALIGNMENT)
+    cdef char* items = <char*>aligned_alloc(ALIGNMENT, (size // ALIGNMENT + 1) * ALIGNMENT)
     cdef tk_string s
     cdef Py_ssize_t index
-    if not cells:
+    if not items:
         raise MemoryError(f"no memory for {view.count} strings")
     with nogil:
-        memset(cells, 0, size)  # an empty TF_TString is all zeros
+        memset(items, 0, size)  # an empty TF_TString is all zeros
         for index in range(view.count):
-            s = string_at(view.data, view.cell_size, index)
+            s = string_at(view.data, view.item_size, index)
             if s.size:
-                tf.copy_string(cells + index * TSTRING_SIZE, s.data, s.size)
-    return cells
+                tf.copy_string(items + index * TSTRING_SIZE, s.data, s.size)
+    return items
 
 
 def make_eager(Block view not None, context):
@@ -182,7 +182,7 @@ def make_eager(Block view not None, context):
     elif <size_t>data % ALIGNMENT:
         raise SharingError(f"its address is not a multiple of {ALIGNMENT}, as TensorFlow needs")
     else:
-        size = view.count * view.cell_size
+        size = view.count * view.item_size
         tensor = tf.new_tensor(view.code, dims, view.rank, data, size, ReturnLoan, Lend(view))
     if not tensor:
         raise UnsupportedError(f"TensorFlow refused to make a tensor of {spec_of(view)}")

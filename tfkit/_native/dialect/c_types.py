@@ -1,4 +1,4 @@
-"""Where Cython's inference aims at Python's types, and a cell needs C's."""
+"""Where Cython's inference aims at Python's types, and a kernel needs C's."""
 
 from __future__ import annotations
 

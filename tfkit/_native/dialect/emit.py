@@ -1,4 +1,4 @@
-"""Having Cython write a cell's types and functions, and none of the Python module around them."""
+"""Having Cython write a kernel's types and functions, and none of the Python module around them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 from Cython.Compiler import Code, PyrexTypes
 
-from tfkit._native.dialect.tree import Node
+from tfkit._native.dialect.tree import SOURCE_FILE, Node
 from tfkit.codegen._glue import SETUP
 
 _SECTIONS = (
@@ -38,7 +38,7 @@ class _Output(Code.GlobalState):  # type: ignore[misc]
 
 
 def _marked(writer: Any, tree: Node, file: str) -> list[str]:
-    """A section's lines, each after a mark that names its line in the cell."""
+    """A section's lines, each after a mark that names its line in the kernel."""
     lines, continues = [], False
     texts = writer.getvalue().split("\n")
     for text, (source, line) in zip(texts, writer.buffer.allmarkers(), strict=False):
@@ -51,7 +51,7 @@ def _marked(writer: Any, tree: Node, file: str) -> list[str]:
 
 
 def emit_code(tree: Node, file: str) -> str:
-    """The cell's C++, to be put in a namespace. The function SETUP runs its top-level code."""
+    """The kernel's C++, to be put in a namespace. The function SETUP runs its top-level code."""
     scope = tree.scope
     scope.return_type = PyrexTypes.c_void_type
     modules: list[Any] = []
@@ -61,7 +61,7 @@ def emit_code(tree: Node, file: str) -> str:
     output = _Output(root, tree, code_config=config)
     output.initialize_main_c_code()
     output.module_pos, output.directives = tree.pos, tree.directives
-    # Each section starts with lines that belong to the module, not to the cell.
+    # Each section starts with lines that belong to the module, not to the kernel.
     for name in _SECTIONS:
         output.parts[name] = root.insertion_point()
 
@@ -86,7 +86,7 @@ def emit_code(tree: Node, file: str) -> str:
 
 
 def emit_includes(tree: Node, source: str) -> tuple[str, ...]:
-    """The cell's #include lines and verbatim C, each marked with its line."""
+    """The kernel's #include lines and verbatim C, each marked with its line."""
     texts = []
     for include in sorted(tree.scope.c_includes.values(), key=Code.IncludeCode.sortkey):
         if include.location == include.INITIAL:  # Python.h
@@ -94,5 +94,5 @@ def emit_includes(tree: Node, source: str) -> tuple[str, ...]:
         for order, text in sorted(include.pieces.items()):
             position = source.find(text if order else text.removeprefix("#include ")[1:-1])
             line = source.count("\n", 0, max(position, 0)) + 1
-            texts.append(f'#line {line} "{"cell" if position >= 0 else "glue"}"\n{text}')
+            texts.append(f'#line {line} "{SOURCE_FILE if position >= 0 else "glue"}"\n{text}')
     return tuple(texts)

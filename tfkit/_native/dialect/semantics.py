@@ -1,4 +1,4 @@
-"""The dialect's changes to a cell once Cython has typed it: checks, and other C++ for operators."""
+"""The dialect's changes to a kernel once it is typed: checks, and other C++ for operators."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from Cython.Compiler import ExprNodes, PyrexTypes
 
 from tfkit._native.dialect.tree import (
     NO_PYTHON,
-    CellError,
     Node,
+    SourceError,
     assigned,
     callees,
     dialect_class,
@@ -73,7 +73,7 @@ def _refuse_kept_views(scope: Any) -> None:
                 f"{entry.name!r} would keep a view or a String past the call that it belongs to; "
                 "copy the data into a vector or a libcpp string"
             )
-            raise CellError(message, entry.pos[1])
+            raise SourceError(message, entry.pos[1])
 
 
 def _refuse_shared_writes(function: Node) -> None:

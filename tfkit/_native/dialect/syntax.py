@@ -1,4 +1,4 @@
-"""The dialect's changes to a cell as parsed, before Cython knows any types."""
+"""The dialect's changes to a kernel as parsed, before Cython knows any types."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from tfkit._native.dialect.tree import (
     rewrite,
     walk,
 )
-from tfkit.codegen._glue_signature import CELL_TYPES
+from tfkit.codegen._glue_signature import ELEMENT_TYPES
 
 _USE_FAIL = f'{NO_PYTHON} and has no exceptions; call fail("message") to stop'
 _USE_CIMPORT = f"{NO_PYTHON}, so it can't import; cimport from libc or libcpp"
@@ -46,11 +46,11 @@ _REFUSED_CALLS = {
 }
 _CASTS = {"int": "_int64", "float": "_double"}
 _SPECIALS = (["inf"], ["-inf"], ["nan"])
-# These make no difference here. Any other directive would change what the cell means.
+# These make no difference here. Any other directive would change what the kernel means.
 HARMLESS_DIRECTIVES = ("boundscheck", "wraparound", "initializedcheck", "nonecheck")
 _PACKAGES = ("libc", "libcpp", "posix", "cython")
 _TYPE_NAMES = {
-    **{spelling: dtype for dtype, spelling in CELL_TYPES.items()},
+    **{spelling: dtype for dtype, spelling in ELEMENT_TYPES.items()},
     "int": dtypes.INT32,
     "bint": dtypes.BOOL,
 }
@@ -137,7 +137,7 @@ def _check_function(node: Node) -> None:
     if node.overridable:
         raise refuse(node, _REFUSED["DefNode"])
     if node.api or node.visibility == "public":
-        raise refuse(node, "a cell exports nothing; drop `public` and `api`")
+        raise refuse(node, "a kernel exports nothing; drop `public` and `api`")
     kept = []
     for decorator in node.decorators or ():
         function = getattr(decorator.decorator, "function", decorator.decorator)
@@ -251,7 +251,7 @@ class _Rewriter:
             for operand in (node.operand2.args if is_member else [node.operand2])
         ]
         if None in others:
-            raise refuse(node, f"compare a type attr with one of {', '.join(CELL_TYPES.values())}")
+            raise refuse(node, f"compare a type attr with {', '.join(ELEMENT_TYPES.values())}")
         value = (dtype in others) == (node.operator in ("is", "==", "in"))
         return ExprNodes.BoolNode(node.pos, value=value)
 
@@ -282,7 +282,7 @@ class _Rewriter:
         return Nodes.StatListNode(pos, stats=[*bounds, node])
 
 
-def rewrite_cell(tree: Node, types: Mapping[str, DType]) -> None:
+def rewrite_source(tree: Node, types: Mapping[str, DType]) -> None:
     """Refuse what needs Python, and restate the rest in Cython that does not."""
     rewrite(tree, _Rewriter(tree, types))
     drop_exception_clauses(tree)

@@ -1,4 +1,4 @@
-"""Running Cython's own compiler on a cell, once for each choice of dtypes."""
+"""Running Cython's own compiler on a kernel, once for each choice of dtypes."""
 
 from __future__ import annotations
 
@@ -16,8 +16,9 @@ from tfkit._arrays import dtypes
 from tfkit._arrays.dtypes import DType
 from tfkit._native.dialect import c_types, emit, loops, semantics, syntax
 from tfkit._native.dialect.tree import (
-    CellError,
+    SOURCE_FILE,
     Node,
+    SourceError,
     dialect_class,
     function_name,
     kind,
@@ -29,11 +30,11 @@ from tfkit._native.toolchain import INCLUDE
 from tfkit._spec.op_spec import OpSpec
 from tfkit.codegen._glue import Instance
 from tfkit.codegen._glue_signature import (
-    CELL_TYPES,
+    ELEMENT_TYPES,
     Binding,
     Parameter,
     SignatureError,
-    cell_name,
+    dialect_name,
 )
 
 _DIRECTIVES = {
@@ -60,20 +61,20 @@ class _Context(Main.Context):  # type: ignore[misc]
         syntax.drop_exception_clauses(tree)
         return tree
 
-    # A cell's meaning must not depend on files that the cache and saved models don't know of.
+    # A kernel's meaning must not depend on files that the cache and saved models don't know of.
     def search_include_directories(self, name: str, suffix: str = "", **ignored: Any) -> Any:
         return super().search_include_directories(name, suffix)
 
     def find_include_file(self, filename: str, pos: Any = None) -> None:
-        raise CellError("a cell is one piece; paste the file in place of `include`", pos[1])
+        raise SourceError("a kernel is one piece; paste the file in place of `include`", pos[1])
 
 
-class _CellScope(Symtab.ModuleScope):  # type: ignore[misc]
+class _KernelScope(Symtab.ModuleScope):  # type: ignore[misc]
     """A module that has the dialect's names, unless it defines them itself."""
 
     def __init__(self, context: Any, names: Mapping[str, Any]) -> None:
         self._names = names
-        super().__init__("cell", None, context)
+        super().__init__(SOURCE_FILE, None, context)
         self.cpp = True
 
     def lookup(self, name: str, *args: Any, **options: Any) -> Any:
@@ -131,17 +132,17 @@ def _check_directive_comments(source: str) -> None:
             if setting in ("language=c++", "language_level=3", "cdivision=False"):
                 continue
             if found[1] == "distutils":
-                raise CellError("give compiler and linker flags in TFKIT_CXXFLAGS", number)
+                raise SourceError("give compiler and linker flags in TFKIT_CXXFLAGS", number)
             if name not in syntax.HARMLESS_DIRECTIVES:
-                raise CellError(syntax.directive_refusal(name), number)
+                raise SourceError(syntax.directive_refusal(name), number)
 
 
 class Translator:
-    """Turns one cell into C++. The .pxd files that it cimports are read once for all dtypes."""
+    """Turns one kernel into C++. The .pxd files that it cimports are read once for all dtypes."""
 
     def __init__(self, spec: OpSpec, source: str, *, checked: bool) -> None:
         self._spec, self._source, self._checked = spec, source, checked
-        self._descriptor = StringSourceDescriptor("cell", source)
+        self._descriptor = StringSourceDescriptor(SOURCE_FILE, source)
         options = Options.CompilationOptions(Options.default_options, cplus=True, language_level=3)
         self._context = _Context([str(INCLUDE)], dict(_DIRECTIVES), True, 3, options)
         Errors.init_thread()
@@ -160,38 +161,40 @@ class Translator:
         return entry
 
     def _cython_type(self, dtype: DType) -> Any:
-        return _BASIC_TYPES.get(CELL_TYPES[dtype]) or self._names[CELL_TYPES[dtype]].type
+        return _BASIC_TYPES.get(ELEMENT_TYPES[dtype]) or self._names[ELEMENT_TYPES[dtype]].type
 
     def translate(self, choice: Mapping[str, DType], file: str) -> Instance:
-        """The cell with these dtypes for its type attrs, or else a CellError."""
+        """The kernel with these dtypes for its type attrs, or else a SourceError."""
         errors = Errors.hold_errors()
         try:
             return self._translate(choice, file, errors)
         except (Errors.CompileError, Errors.AbortError, Errors.InternalError) as error:
             raise self._explained(errors[0] if errors else error) from None
         except RecursionError:
-            raise CellError("the cell is nested too deeply for Cython") from None
+            raise SourceError("the kernel is nested too deeply for Cython") from None
         except (AssertionError, AttributeError, LookupError, TypeError) as error:
             # Cython's own code stumbles on some malformed source.
-            raise CellError(f"Cython can't compile this cell ({error!r})") from error
+            raise SourceError(f"Cython can't compile this kernel ({error!r})") from error
         finally:
             Errors.init_thread()
 
-    def _explained(self, error: Exception) -> CellError:
+    def _explained(self, error: Exception) -> SourceError:
         message = str(getattr(error, "message_only", error))
         if isinstance(error, Errors.CompilerCrash):
             message = f"Cython can't compile this ({message.strip().splitlines()[-1]})"
         source, line, column = getattr(error, "position", None) or (None, 0, None)
         return (
-            CellError(message, line, column) if source is self._descriptor else CellError(message)
+            SourceError(message, line, column)
+            if source is self._descriptor
+            else SourceError(message)
         )
 
     def _parse(self, choice: Mapping[str, DType]) -> Node:
         _check_directive_comments(self._source)
         names = dict(self._names)
         for name, dtype in choice.items():
-            names[cell_name(name)] = self._alias(name, self._cython_type(dtype), self._dialect)
-        scope = _CellScope(self._context, names)
+            names[dialect_name(name)] = self._alias(name, self._cython_type(dtype), self._dialect)
+        scope = _KernelScope(self._context, names)
         scanner = PyrexScanner(
             io.StringIO(self._source),
             self._descriptor,
@@ -200,9 +203,9 @@ class Translator:
             context=self._context,
         )
         try:
-            tree = Parsing.p_module(scanner, False, EncodedString("cell"))
+            tree = Parsing.p_module(scanner, False, EncodedString(SOURCE_FILE))
         except TypeError:  # while it words a syntax error
-            raise CellError("invalid syntax", *scanner.position()[1:]) from None
+            raise SourceError("invalid syntax", *scanner.position()[1:]) from None
         tree.scope, tree.is_pxd = scope, False
         return tree
 
@@ -210,7 +213,7 @@ class Translator:
         tree = self._parse(choice)
         if errors:
             raise errors[0]
-        syntax.rewrite_cell(tree, {cell_name(name): dtype for name, dtype in choice.items()})
+        syntax.rewrite_source(tree, {dialect_name(name): dtype for name, dtype in choice.items()})
         binding = Binding(self._spec, dict(choice))
         for stage in filter(None, Pipeline.create_pipeline(self._context, "pyx")):
             if kind(stage) == "GilCheck":
@@ -256,7 +259,7 @@ class Translator:
         state = tree.scope.lookup_here("State")
         try:
             if "invoke" not in entries:
-                raise SignatureError("the cell defines no invoke function", 0)
+                raise SignatureError("the kernel defines no invoke function", 0)
             for name, entry in entries.items():
                 line, entry.used = entry.pos[1], True
                 if not entry.type.return_type.is_void:
@@ -271,7 +274,7 @@ class Translator:
                             tree.scope
                         )
         except SignatureError as error:
-            fault = CellError(str(error), error.line)
+            fault = SourceError(str(error), error.line)
             fault.in_signature = True
             raise fault from None
         return entries

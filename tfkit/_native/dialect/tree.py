@@ -1,4 +1,4 @@
-"""Walking Cython's syntax tree, and the error for a line of a cell."""
+"""Walking Cython's syntax tree, and the error for a line of a kernel."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ from tfkit._errors import BuildError
 Node = Any  # Cython's compiler has no type annotations
 
 NO_PYTHON = "a native kernel runs without Python"
+SOURCE_FILE = "kernel"  # what the compilers are told that a kernel's source is called
 
 
-class CellError(BuildError):
-    """A fault at a line of a cell (0 if it has none), and maybe at a column, counted from 0."""
+class SourceError(BuildError):
+    """A fault at a line of a kernel (0 if it has none), and maybe at a column, counted from 0."""
 
     def __init__(self, message: str, line: int = 0, column: int | None = None) -> None:
         super().__init__(message)
@@ -21,9 +22,9 @@ class CellError(BuildError):
         self.in_signature = False
 
 
-def refuse(node: Node, message: str) -> CellError:
+def refuse(node: Node, message: str) -> SourceError:
     """The error to raise for a node."""
-    return CellError(message, node.pos[1])
+    return SourceError(message, node.pos[1])
 
 
 def kind(node: Node) -> str:
@@ -106,3 +107,6 @@ def dialect_class(type_: Any) -> str:
     type_ = plain(type_).resolve()
     is_ours = type_.is_cpp_class and type_.cname.startswith("tk::")
     return str(type_.cname.removeprefix("tk::")) if is_ours else ""
+
+
+CellError = SourceError

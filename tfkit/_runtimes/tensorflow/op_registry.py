@@ -90,19 +90,18 @@ def _gradient(target: Target, op: Any, *upstream: Any) -> Any:
 
 def forget_gradients() -> None:
     """Forward-mode differentiation keeps a traced copy of every gradient that it has used."""
-    getattr(forwardprop, "_jvp_function_cache", {}).clear()
+    forwardprop._jvp_function_cache.clear()
 
 
 @functools.cache
 def _graph_reader() -> int:
     from tfkit._native.cache import cached_library
-    from tfkit._native.toolchain import INCLUDE, compiler, run_tool
+    from tfkit._native.toolchain import INCLUDE, Toolchain, run_tool
 
     source = _CORE / "graph_reader.cc"
     flags = [*tf.sysconfig.get_compile_flags(), f"-I{INCLUDE}"]
 
     def build(path: Path) -> None:
-        command = compiler()
         print(
             "tfkit: a shape depends on an attr or a constant; compiling a reader for those "
             "(once for each TensorFlow version, about 20 s)",
@@ -110,10 +109,12 @@ def _graph_reader() -> int:
         )
         options = ["-O0", "-DNDEBUG", "-w", "-shared", "-fPIC", "-fvisibility=hidden"]
         # Without TFKIT_CXXFLAGS: GCC can't compile TensorFlow's headers under UBSan.
-        run_tool([*command, *options, *flags, source, "-o", path, *tf.sysconfig.get_link_flags()])
+        link = tf.sysconfig.get_link_flags()
+        run_tool([*toolchain.command, *options, *flags, source, "-o", path, *link])
 
     try:
-        key = [tf.__version__, tf.__git_version__, source.read_bytes()]
+        toolchain = Toolchain.find()
+        key = [tf.__version__, tf.__git_version__, source.read_bytes(), *toolchain.identity]
         reader = ctypes.CDLL(str(cached_library("graph_reader", key, build))).tfkit_read_from_graph
     except (BuildError, OSError) as error:
         reason = str(error).partition("\n")[0]

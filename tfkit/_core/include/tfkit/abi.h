@@ -61,7 +61,7 @@ typedef struct tk_attr {
 
 typedef struct tk_context tk_context;
 struct tk_context {
-  /* Slots are flat. Argument k has the slots from starts[k] up to starts[k + 1]. */
+  /* Tensors are numbered flat. Argument k has the indices from starts[k] up to starts[k + 1]. */
   int32_t num_inputs, num_outputs;
   const int32_t* input_starts;
   const int32_t* output_starts;
@@ -73,10 +73,10 @@ struct tk_context {
   tk_string options;
 
   /* An input with its data. In infer_shapes it is NULL unless the input is a constant. */
-  const tk_tensor* (*input)(tk_context*, int32_t slot);
-  /* Allocates an output and returns &outputs[slot]; in infer_shapes, declares its shape. Asking
+  const tk_tensor* (*input)(tk_context*, int32_t index);
+  /* Allocates an output and returns &outputs[index]; in infer_shapes, declares its shape. Asking
    * again for the same shape is fine. On NULL the failure is recorded: return any non-zero code. */
-  const tk_tensor* (*output)(tk_context*, int32_t slot, int32_t rank, const int64_t* shape);
+  const tk_tensor* (*output)(tk_context*, int32_t index, int32_t rank, const int64_t* shape);
   /* NULL if the op has no such attr. Defaults are filled in. */
   const tk_attr* (*attr)(tk_context*, const char* name);
   /* Records the failure (the first one wins; the host adds the op's name) and returns `code`. */
@@ -85,7 +85,7 @@ struct tk_context {
    * may also point into inputs and attrs. On NULL the failure is recorded. */
   char* (*scratch)(tk_context*, size_t size);
   /* Shares ownership of an input's or output's buffer past the call: returns a handle for
-   * `*release`, or NULL where the runtime only lends it. */
+   * `*release`. This member is NULL where the runtime only lends its buffers. */
   void* (*retain)(tk_context*, const tk_tensor*, void (**release)(void*));
 };
 

@@ -1,6 +1,6 @@
 // The operators whose C++ forms round differently from Python's, trap, or are undefined.
-#ifndef TFKIT_CELL_ARITHMETIC_H_
-#define TFKIT_CELL_ARITHMETIC_H_
+#ifndef TFKIT_DIALECT_ARITHMETIC_H_
+#define TFKIT_DIALECT_ARITHMETIC_H_
 
 #include <type_traits>
 

@@ -1,7 +1,7 @@
 // The names that Cython's output takes from its own preamble and from Python.h. Any other such
 // name fails to compile, which is how a construct that needs Python is caught.
-#ifndef TFKIT_CELL_CYTHON_H_
-#define TFKIT_CELL_CYTHON_H_
+#ifndef TFKIT_DIALECT_CYTHON_H_
+#define TFKIT_DIALECT_CYTHON_H_
 
 #include <stddef.h>
 

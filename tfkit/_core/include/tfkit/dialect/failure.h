@@ -1,6 +1,6 @@
 // A kernel fails by throwing, so that a failure in any helper ends the call. The node catches it.
-#ifndef TFKIT_CELL_FAILURE_H_
-#define TFKIT_CELL_FAILURE_H_
+#ifndef TFKIT_DIALECT_FAILURE_H_
+#define TFKIT_DIALECT_FAILURE_H_
 
 #include <pthread.h>
 #include <stdarg.h>
@@ -10,8 +10,13 @@
 #define TK_INLINE inline __attribute__((always_inline))
 #define TK_COLD __attribute__((cold, noinline))
 #define TK_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
-// As a default argument, this is the line of the cell that makes the call.
+// As a default argument, this is the line of the kernel that makes the call.
 #define TK_LINE int line = __builtin_LINE()
+// A kernel that comes from files defines its own, which names them.
+#ifndef TK_WRITE_PLACE
+#define TK_WRITE_PLACE(text, size, line) \
+  __builtin_snprintf(text, size, "line %d of the native kernel: ", line)
+#endif
 
 namespace tk {
 
@@ -20,11 +25,11 @@ struct Failure {
   char message[1000];
 };
 
-// A fault of the kernel's own, at a line of the cell.
+// A fault of the kernel's own, at a line of the kernel.
 [[noreturn]] TK_COLD __attribute__((format(printf, 2, 3))) inline void broken(
     int line, const char* format, ...) {
   Failure failure{TK_BROKEN, ""};
-  int used = __builtin_snprintf(failure.message, 60, "line %d of the native kernel: ", line);
+  int used = TK_WRITE_PLACE(failure.message, 300, line);
   va_list values;
   va_start(values, format);
   __builtin_vsnprintf(failure.message + used, sizeof failure.message - used, format, values);
@@ -49,7 +54,7 @@ struct Index {
   TK_INLINE Index(int64_t value, TK_LINE) : value(value), line(line) {}
 
   TK_INLINE int64_t below(int64_t count, const char* name, const char* unit = "element") const {
-    if (TK_CELL_CHECKED && TK_UNLIKELY(uint64_t(value) >= uint64_t(count)))
+    if (TK_KERNEL_CHECKED && TK_UNLIKELY(uint64_t(value) >= uint64_t(count)))
       bad_index(line, value, count, name, unit);
     return value;
   }

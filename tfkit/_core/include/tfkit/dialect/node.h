@@ -1,6 +1,6 @@
-// A cell as a tk_kernel: choosing the instance for a node's dtypes, its attrs and its state.
-#ifndef TFKIT_CELL_NODE_H_
-#define TFKIT_CELL_NODE_H_
+// A kernel as a tk_kernel: choosing the instance for a node's dtypes, its attrs and its state.
+#ifndef TFKIT_DIALECT_NODE_H_
+#define TFKIT_DIALECT_NODE_H_
 
 #include <exception>
 #include <new>
@@ -9,7 +9,7 @@
 
 namespace tk {
 
-// An attr that the cell takes, looked up once for each node.
+// An attr that the kernel takes, looked up once for each node.
 struct Attr {
   const char* name = nullptr;
   const tk_attr* value = nullptr;
@@ -74,22 +74,22 @@ struct Attr {
 };
 
 template <class V>
-TK_INLINE V argument(tk_context* call, const tk_tensor* slots, const int32_t* start,
+TK_INLINE V argument(tk_context* call, const tk_tensor* tensors, const int32_t* start,
                      const char* name) {
-  return view_at<V>(call, slots + *start, name);
+  return view_at<V>(call, tensors + *start, name);
 }
 
 template <class L>
-TK_INLINE L list_argument(tk_context* call, const tk_tensor* slots, const int32_t* start,
+TK_INLINE L list_argument(tk_context* call, const tk_tensor* tensors, const int32_t* start,
                           const char* name) {
-  return {call, slots + start[0], start[1] - start[0], name};
+  return {call, tensors + start[0], start[1] - start[0], name};
 }
 
 // Unchecked code that never resizes has no other chance to notice an output without memory.
 TK_INLINE void require_outputs(tk_context* call, const int32_t* start, const char* name, TK_LINE) {
-  if (TK_CELL_CHECKED || TK_CELL_RESIZES) return;
-  for (int32_t slot = start[0]; slot < start[1]; ++slot)
-    view_at<AnyOut>(call, call->outputs + slot, name).sized(line);
+  if (TK_KERNEL_CHECKED || TK_KERNEL_RESIZES) return;
+  for (int32_t index = start[0]; index < start[1]; ++index)
+    view_at<AnyOut>(call, call->outputs + index, name).sized(line);
 }
 
 template <class State>
@@ -112,22 +112,22 @@ void* make_state(Init init) {
 
 using Run = void (*)(void* state, const Attr*, tk_context*);
 
-// The cell compiled for one choice of dtypes, or the reason why it could not be.
+// The kernel compiled for one choice of dtypes, or the reason why it could not be.
 struct Instance {
   const int32_t* dtypes;  // one for each type attr; 0 matches any
   const char* refusal;
   void* (*start)(const Attr*, tk_context*);
-  void (*drop)(void* state);  // null if the cell has no State
+  void (*drop)(void* state);  // null if the kernel has no State
   Run run, run_avx2;
 };
 
-struct Cell {
+struct Program {
   const char* const* type_attrs;  // ends in a null
   const char* const* attrs;
   int attr_count;
   const Instance* instances;
   int instance_count;
-  const char* (*why_absent)(int32_t dtype);  // null unless no cell can take the dtype
+  const char* (*why_absent)(int32_t dtype);  // null unless no kernel can take the dtype
 };
 
 class Node {
@@ -148,10 +148,10 @@ class Node {
     delete[] attrs_;
   }
 
-  void start(const Cell& cell, tk_context* call) {
-    for (int k = 0; k < cell.attr_count; ++k) {
+  void start(const Program& program, tk_context* call) {
+    for (int k = 0; k < program.attr_count; ++k) {
       Attr& attr = attrs_[k];
-      attr.name = cell.attrs[k];
+      attr.name = program.attrs[k];
       attr.value = find(call, attr.name);
       if (attr.value->kind != TK_ATTR_BOOL || !attr.value->is_list) continue;
       attr.flags = new bool[attr.value->count];
@@ -226,42 +226,42 @@ TK_COLD inline int report_exception(tk_context* call) {
   }
 }
 
-[[noreturn]] TK_COLD inline void unsupported(const Cell& cell, tk_context* call,
+[[noreturn]] TK_COLD inline void unsupported(const Program& program, tk_context* call,
                                              const char* reason) {
   Failure failure{TK_UNSUPPORTED, "the native kernel does not take"};
   auto append = [&](const char* text) {
     __builtin_strncat(failure.message, text,
                       sizeof failure.message - 1 - __builtin_strlen(failure.message));
   };
-  for (const char* const* name = cell.type_attrs; *name; ++name) {
+  for (const char* const* name = program.type_attrs; *name; ++name) {
     int32_t dtype = Node::find(call, *name)->ints[0];
-    append(name == cell.type_attrs ? " " : ", "), append(*name), append("=");
+    append(name == program.type_attrs ? " " : ", "), append(*name), append("=");
     append(dtype_name(dtype));
-    if (!reason) reason = cell.why_absent(dtype);
+    if (!reason) reason = program.why_absent(dtype);
   }
   append(": ");
   append(reason ? reason : "it was not compiled for that; list the dtypes in the op's type attrs");
   throw failure;
 }
 
-TK_COLD inline const Instance& choose(const Cell& cell, tk_context* call) {
-  for (const Instance* it = cell.instances; it != cell.instances + cell.instance_count; ++it) {
+TK_COLD inline const Instance& choose(const Program& program, tk_context* call) {
+  for (const Instance* it = program.instances; it != program.instances + program.instance_count; ++it) {
     bool matches = true;
-    for (int k = 0; matches && cell.type_attrs[k]; ++k)
-      matches = !it->dtypes[k] || it->dtypes[k] == Node::find(call, cell.type_attrs[k])->ints[0];
-    if (matches && it->refusal) unsupported(cell, call, it->refusal);
+    for (int k = 0; matches && program.type_attrs[k]; ++k)
+      matches = !it->dtypes[k] || it->dtypes[k] == Node::find(call, program.type_attrs[k])->ints[0];
+    if (matches && it->refusal) unsupported(program, call, it->refusal);
     if (matches) return *it;
   }
-  unsupported(cell, call, nullptr);
+  unsupported(program, call, nullptr);
 }
 
 TK_COLD inline int init_node(void* self, tk_context* call, void** state) {
-  const Cell& cell = *static_cast<const Cell*>(self);
+  const Program& program = *static_cast<const Program*>(self);
   Node* node = nullptr;
   try {
-    if (TK_CELL_STRINGS) running_call = call;
-    node = new Node(choose(cell, call), cell.attr_count);
-    node->start(cell, call);
+    if (TK_KERNEL_STRINGS) running_call = call;
+    node = new Node(choose(program, call), program.attr_count);
+    node->start(program, call);
     *state = node;
     return TK_OK;
   } catch (...) {
@@ -272,7 +272,7 @@ TK_COLD inline int init_node(void* self, tk_context* call, void** state) {
 
 inline int invoke_node(void* state, tk_context* call) {
   try {
-    if (TK_CELL_STRINGS) running_call = call;
+    if (TK_KERNEL_STRINGS) running_call = call;
     static_cast<Node*>(state)->run(call);
     return TK_OK;
   } catch (...) {

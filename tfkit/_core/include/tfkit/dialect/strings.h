@@ -1,6 +1,6 @@
 // The element of a string tensor, and the text that `concat` and `fail` make of their arguments.
-#ifndef TFKIT_CELL_STRINGS_H_
-#define TFKIT_CELL_STRINGS_H_
+#ifndef TFKIT_DIALECT_STRINGS_H_
+#define TFKIT_DIALECT_STRINGS_H_
 
 #include <type_traits>
 
@@ -157,7 +157,7 @@ template <class... Parts>
   throw failure;
 }
 
-// A literal in the cell, which may hold zero bytes.
+// A literal in the kernel, which may hold zero bytes.
 TK_INLINE String literal(const char* data, size_t size) { return String(tk_string{data, size}); }
 
 }  // namespace tk

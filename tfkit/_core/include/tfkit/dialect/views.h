@@ -1,7 +1,7 @@
 // Views of a runtime's own buffers. They are small values whose address is never taken, so the
 // compiler keeps them in registers and drops the fields that a kernel doesn't use.
-#ifndef TFKIT_CELL_VIEWS_H_
-#define TFKIT_CELL_VIEWS_H_
+#ifndef TFKIT_DIALECT_VIEWS_H_
+#define TFKIT_DIALECT_VIEWS_H_
 
 #include <type_traits>
 
@@ -71,7 +71,7 @@ struct Shape {
   }
 };
 
-// What all views have. An output also remembers its slot: a copy of it may be sized elsewhere.
+// What all views have. An output also remembers its tensor: a copy of it may be sized elsewhere.
 template <bool kOutput>
 struct View {
   void* start = nullptr;
@@ -81,7 +81,7 @@ struct View {
   int32_t element = 0;
   const char* name = "an unassigned view";
   tk_context* call = nullptr;
-  const tk_tensor* slot = nullptr;
+  const tk_tensor* origin = nullptr;
 
   TK_INLINE void point_at(const tk_tensor* tensor) {
     start = tensor->data;
@@ -97,10 +97,10 @@ struct View {
   TK_INLINE View sized(int line) const {
     View view = *this;
     if (kOutput && TK_UNLIKELY(extent.rank < 0)) {
-      if (!TK_CELL_RESIZES || slot->rank < 0)
+      if (!TK_KERNEL_RESIZES || origin->rank < 0)
         broken(line, "output %s is used before it has a shape; call its resize(...) first, or "
                "give the op a shape rule that fixes it", name);
-      view.point_at(slot);
+      view.point_at(origin);
     }
     return view;
   }
@@ -108,7 +108,7 @@ struct View {
   TK_INLINE int64_t size(TK_LINE) const { return sized(line).count; }
   TK_INLINE int64_t ndim(TK_LINE) const { return sized(line).extent.rank; }
   TK_INLINE Shape shape(TK_LINE) const { return sized(line).extent; }
-  TK_INLINE bool has_shape() const { return extent.rank >= 0 || slot->rank >= 0; }
+  TK_INLINE bool has_shape() const { return extent.rank >= 0 || origin->rank >= 0; }
   TK_INLINE int64_t dtype() const { return element; }
 
   // The size of what up to two calls of row() give. It never fails.
@@ -138,7 +138,7 @@ TK_INLINE V view_at(tk_context* call, const tk_tensor* tensor, const char* name)
     return {tensor->shape, tensor->rank};
   } else {
     V view;
-    view.name = name, view.call = call, view.slot = tensor;
+    view.name = name, view.call = call, view.origin = tensor;
     view.point_at(tensor);
     return view;
   }
@@ -156,7 +156,7 @@ struct Typed : View<kOutput> {
 
   // `proven` is true throughout a loop whose indices were all checked before it.
   TK_INLINE T& item(Index i, bool proven) const {
-    if (proven || !(TK_CELL_CHECKED || TK_CELL_RESIZES))
+    if (proven || !(TK_KERNEL_CHECKED || TK_KERNEL_RESIZES))
       return static_cast<T*>(this->start)[i.value];
     Base view = this->sized(i.line);
     return static_cast<T*>(view.start)[i.below(view.count, view.name)];
@@ -230,7 +230,7 @@ class Resize {
   TK_INLINE void to(const Parts&... parts) {
     int64_t dims[TK_MAX_RANK] = {};
     (add(dims, parts), ...);
-    view_.point_at(allocate(view_.call, view_.slot, dims, rank_, view_.name, line_));
+    view_.point_at(allocate(view_.call, view_.origin, dims, rank_, view_.name, line_));
     if (view_.extent.rank < 0) __builtin_unreachable();
   }
 
@@ -252,10 +252,10 @@ class Resize {
   }
 
   __attribute__((noinline)) static const tk_tensor* allocate(
-      tk_context* call, const tk_tensor* slot, const int64_t* dims, int rank, const char* name,
+      tk_context* call, const tk_tensor* origin, const int64_t* dims, int rank, const char* name,
       int line) {
-    if (!slot) broken(line, "only a whole output can be resized, and this is a part of %s", name);
-    const tk_tensor* tensor = call->output(call, int32_t(slot - call->outputs), rank, dims);
+    if (!origin) broken(line, "only a whole output can be resized, and this is a part of %s", name);
+    const tk_tensor* tensor = call->output(call, int32_t(origin - call->outputs), rank, dims);
     if (!tensor) host_refused();
     return tensor;
   }
@@ -268,7 +268,7 @@ TK_INLINE void assign(View<true>& target, View<false> source, int line) {
   target.require(source.element, line);
   if (source.element == TK_RESOURCE || source.element == TK_VARIANT)
     broken(line, "%s holds a handle, which a native kernel can't copy", source.name);
-  if (target.slot) Resize(target, line).to(source.extent);
+  if (target.origin) Resize(target, line).to(source.extent);
   if (target.count != source.count)
     broken(line, "a part of %s with %lld elements is assigned %lld", target.name,
            (long long)target.count, (long long)source.count);

@@ -11,7 +11,7 @@ inline thread_local bool folding_constants = false;
 class Context : public tk_context {
  public:
   Context() : tk_context{0, 0, nullptr, nullptr, nullptr, nullptr, {"", 0}, on_input,
-                         on_output, on_attr, on_fail, on_scratch, on_retain} {}
+                         on_output, on_attr, on_fail, on_scratch, nullptr} {}
   Context(const Context&) = delete;
 
   // Throws what a kernel recorded, even if it then returned TK_OK.
@@ -23,9 +23,10 @@ class Context : public tk_context {
   ~Context() = default;
 
   virtual const tk_attr* find_attr(const char* name) = 0;
-  virtual const tk_tensor* value(int slot) { return inputs ? &inputs[slot] : nullptr; }
+  virtual const tk_tensor* value(int index) { return inputs ? &inputs[index] : nullptr; }
   virtual const tk_tensor* size_output(int, int, const int64_t*) { return nullptr; }
   virtual void* share(const tk_tensor*, void (**)(void*)) { return nullptr; }
+  void allow_sharing() { retain = on_retain; }  // for a host that overrides `share`
 
  private:
   [[noreturn]] TK_COLD void throw_failure(int code) {
@@ -43,23 +44,23 @@ class Context : public tk_context {
     return decltype(action(self)){};
   }
 
-  static const tk_tensor* on_input(tk_context* context, int32_t slot) {
+  static const tk_tensor* on_input(tk_context* context, int32_t index) {
     return guarded(context, [&](Context& self) {
-      if (slot < 0 || slot >= self.num_inputs)
-        raise(TK_BROKEN, "there is no input %d; the node has %d", slot, self.num_inputs);
-      return self.value(slot);
+      if (index < 0 || index >= self.num_inputs)
+        raise(TK_BROKEN, "there is no input %d; the node has %d", index, self.num_inputs);
+      return self.value(index);
     });
   }
 
-  static const tk_tensor* on_output(tk_context* context, int32_t slot, int32_t rank,
+  static const tk_tensor* on_output(tk_context* context, int32_t index, int32_t rank,
                                     const int64_t* shape) {
     return guarded(context, [&](Context& self) {
       if (!self.outputs) raise(TK_BROKEN, "init cannot set an output; do it in invoke");
-      if (slot < 0 || slot >= self.num_outputs)
-        raise(TK_BROKEN, "there is no output %d; the node has %d", slot, self.num_outputs);
+      if (index < 0 || index >= self.num_outputs)
+        raise(TK_BROKEN, "there is no output %d; the node has %d", index, self.num_outputs);
       if (rank > TK_MAX_RANK)
-        raise(TK_BROKEN, "output %d has rank %d; the limit is %d", slot, rank, TK_MAX_RANK);
-      return self.size_output(slot, rank, shape);
+        raise(TK_BROKEN, "output %d has rank %d; the limit is %d", index, rank, TK_MAX_RANK);
+      return self.size_output(index, rank, shape);
     });
   }
 
@@ -104,13 +105,13 @@ class ShapeQuery : public Context {
  protected:
   ~ShapeQuery() = default;
 
-  const tk_tensor* size_output(int slot, int rank, const int64_t* shape) override {
-    tk_tensor& known = shapes_[slot];
+  const tk_tensor* size_output(int index, int rank, const int64_t* shape) override {
+    tk_tensor& known = shapes_[index];
     if (rank < 0) return &known;
     if (std::any_of(shape, shape + rank, [](int64_t size) { return size < -1; }) ||
         !compatible(known, rank, shape))
       raise(TK_BROKEN, "infer_shapes gives %s the shape %s, which does not fit %s",
-            slot_name("output", op_->outputs, output_starts, slot).c_str(),
+            tensor_name("output", op_->outputs, output_starts, index).c_str(),
             shape_text(rank, shape).c_str(), shape_text(known.rank, known.shape).c_str());
     int64_t* merged = arena_.copy(shape, rank);
     for (int k = 0; k < known.rank; k++) merged[k] = std::max(merged[k], known.shape[k]);

@@ -12,6 +12,8 @@ class MemoryCall final : public Call {
   std::vector<std::shared_ptr<void>> buffers;  // the outputs' are appended
   Failure failure;
 
+  MemoryCall() { allow_sharing(); }
+
   // The results stay in `outputs` for as long as this object lives.
   void run(Node& node) {
     TK_GUARD(failure, node.with_instance([&](auto& instance) {
@@ -25,26 +27,26 @@ class MemoryCall final : public Call {
   }
 
  private:
-  void read_input(int slot, tk_tensor& input) override {
-    const tk_tensor& given = arguments[slot];
-    if (given.dtype != input.dtype) bad_input(slot, "has another dtype than the attrs say");
+  void read_input(int index, tk_tensor& input) override {
+    const tk_tensor& given = arguments[index];
+    if (given.dtype != input.dtype) bad_input(index, "has another dtype than the attrs say");
     if (given.dtype != TK_STRING && !dtype_info(given.dtype).size)
-      bad_input(slot, "has a dtype that kernels cannot read");
-    std::copy_n(given.shape, given.rank, input_shape(slot, given.rank));
+      bad_input(index, "has a dtype that kernels cannot read");
+    std::copy_n(given.shape, given.rank, input_shape(index, given.rank));
     input.data = given.data;
     input.size = given.size;
   }
 
-  void* allocate(int slot, const tk_tensor& output) override {
+  void* allocate(int index, const tk_tensor& output) override {
     const size_t size = (output.size * dtype_info(output.dtype).size + 64) & ~size_t{63};
     void* data = aligned_alloc(64, size);
-    if (!data) bad_output(slot, "does not fit in memory", TK_NO_MEMORY);
-    buffers[num_inputs + slot].reset(data, ::free);
+    if (!data) bad_output(index, "does not fit in memory", TK_NO_MEMORY);
+    buffers[num_inputs + index].reset(data, ::free);
     return data;
   }
 
-  void store(int slot, const tk_tensor& output) override {
-    if (output.dtype != TK_STRING) bad_output(slot, "has a dtype that kernels cannot write");
+  void store(int index, const tk_tensor& output) override {
+    if (output.dtype != TK_STRING) bad_output(index, "has a dtype that kernels cannot write");
   }
 
   void* share(const tk_tensor* tensor, void (**release)(void*)) override {

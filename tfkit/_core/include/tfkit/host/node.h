@@ -55,7 +55,7 @@ class Instance final : public Context {
     throw declined;
   }
 
-  // Gives `context` this node's slots and options.
+  // Gives `context` this node's tensor counts and options.
   void describe_to(tk_context& context) const {
     context.num_inputs = num_inputs;
     context.num_outputs = num_outputs;
@@ -70,8 +70,8 @@ class Instance final : public Context {
   const int32_t* dtypes(const Args& args, const int32_t* starts) {
     int32_t* result = arena_.make<int32_t>(starts[args.count]);
     for (int k = 0; k < args.count; k++)
-      for (int slot = starts[k]; slot < starts[k + 1]; slot++)
-        result[slot] = attrs.dtype(args.items[k], slot - starts[k]);
+      for (int index = starts[k]; index < starts[k + 1]; index++)
+        result[index] = attrs.dtype(args.items[k], index - starts[k]);
     return result;
   }
 };

@@ -1,4 +1,4 @@
-// An op's spec, read from a serialized OpDef, and the attrs and slots of one of its nodes.
+// An op's spec, read from a serialized OpDef, and the attrs and tensors of one of its nodes.
 #pragma once
 
 #include <vector>
@@ -99,10 +99,10 @@ class OpDef {
   Arena arena_;
 };
 
-// One node's attr values, and the flat slots that they give its arguments.
+// One node's attr values, and the flat indices that they give its arguments.
 class Attrs {
  public:
-  static constexpr int64_t kMaxSlots = 1 << 20;
+  static constexpr int64_t kMaxTensors = 1 << 20;
 
   const OpDef& op;
   Arena arena;
@@ -137,14 +137,14 @@ class Attrs {
       if (!has(i) && find_node_attr(node_def, op.attrs[i].name, &value)) set(i, value);
   }
 
-  // How many slots `arg` takes, or -1 while its length attr is unknown.
+  // How many tensors `arg` takes, or -1 while its length attr is unknown.
   int64_t length(const ArgDef& arg) const {
     if (arg.length_attr < 0) return 1;
     if (!has(arg.length_attr)) return -1;
     const tk_attr& attr = values_[arg.length_attr];
     int64_t length = attr.is_list ? attr.count : attr.ints[0];
-    if (length < 0 || length > kMaxSlots)
-      raise(TK_REFUSED, "the length of '%s' must be from 0 to %lld", arg.name, (long long)kMaxSlots);
+    if (length < 0 || length > kMaxTensors)
+      raise(TK_REFUSED, "the length of '%s' must be from 0 to %lld", arg.name, (long long)kMaxTensors);
     return length;
   }
 
@@ -164,14 +164,14 @@ class Attrs {
     else set_ints(unknown, &each, 1);
   }
 
-  // Each argument's first slot and then the total; NULL while a length is unknown.
+  // Each argument's first index and then the total; NULL while a length is unknown.
   const int32_t* starts(const Args& args) {
     int32_t* result = arena.make<int32_t>(args.count + 1);
     result[0] = 0;
     for (int k = 0; k < args.count; k++) {
       if (length(args.items[k]) < 0) return nullptr;
       result[k + 1] = result[k] + length(args.items[k]);
-      if (result[k + 1] > kMaxSlots) raise(TK_REFUSED, "it has too many inputs or outputs");
+      if (result[k + 1] > kMaxTensors) raise(TK_REFUSED, "it has too many inputs or outputs");
     }
     return result;
   }
@@ -217,13 +217,14 @@ class Attrs {
 };
 
 // "input 'x'", or "output 'y[2]'" for an element of a list.
-TK_COLD inline std::string slot_name(const char* role, const Args& args, const int32_t* starts,
-                                     int slot) {
+TK_COLD inline std::string tensor_name(const char* role, const Args& args, const int32_t* starts,
+                                       int index) {
   int k = 0;
-  while (slot >= starts[k + 1]) k++;
-  char index[16] = "";
-  if (args.items[k].length_attr >= 0) snprintf(index, sizeof index, "[%d]", slot - starts[k]);
-  return std::string(role).append(" '").append(args.items[k].name).append(index).append("'");
+  while (index >= starts[k + 1]) k++;
+  char element[16] = "";
+  if (args.items[k].length_attr >= 0) snprintf(element, sizeof element, "[%d]", index - starts[k]);
+  return std::string(role).append(" '").append(args.items[k].name).append(element).append("'");
 }
+inline constexpr auto slot_name = tensor_name;
 
 }  // namespace tk::host

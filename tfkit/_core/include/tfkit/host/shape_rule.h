@@ -30,11 +30,11 @@ class RuleEvaluation {
     steps_ = scopes_ + symbols_;
     for (group_ = 0; group_ < op_.inputs.count; next_group()) {
       const int first = context_.input_starts[group_], end = context_.input_starts[group_ + 1];
-      for (slot_ = first; slot_ < end; slot_++) bind_input(context_.inputs[slot_], slot_ - first);
+      for (index_ = first; index_ < end; index_++) bind_input(context_.inputs[index_], index_ - first);
     }
     for (int k = 0; k < op_.outputs.count; k++, next_group()) {
       const int first = context_.output_starts[k], end = context_.output_starts[k + 1];
-      for (slot_ = first; slot_ < end; slot_++) evaluate_output(outputs[slot_], slot_ - first);
+      for (index_ = first; index_ < end; index_++) evaluate_output(outputs[index_], index_ - first);
     }
   }
 
@@ -166,9 +166,9 @@ class RuleEvaluation {
   const char* group_text() const { return rule_.texts[symbols_ + group_].c_str(); }
 
   [[noreturn]] TK_COLD void mismatch(const char* detail) const {
-    const tk_tensor& input = context_.inputs[slot_];
+    const tk_tensor& input = context_.inputs[index_];
     raise(TK_REFUSED, "%s has shape %s, but the shape rule expects %s%s",
-          slot_name("input", op_.inputs, context_.input_starts, slot_).c_str(),
+          tensor_name("input", op_.inputs, context_.input_starts, index_).c_str(),
           shape_text(input.rank, input.shape).c_str(), group_text(), detail);
   }
 
@@ -189,7 +189,7 @@ class RuleEvaluation {
     for (int i = 0; i < std::min(context_.num_inputs, 8); i++)
       shapes.append(" ").append(shape_text(context_.inputs[i].rank, context_.inputs[i].shape));
     raise(TK_REFUSED, "the shape %s of %s %s with these attrs%s%s", group_text(),
-          slot_name("output", op_.outputs, context_.output_starts, slot_).c_str(), problem,
+          tensor_name("output", op_.outputs, context_.output_starts, index_).c_str(), problem,
           shapes.empty() ? "" : " and inputs of shape", shapes.c_str());
   }
 
@@ -201,7 +201,7 @@ class RuleEvaluation {
   const int64_t* const scopes_;
   const int64_t* steps_ = nullptr;
   Binding* bindings_ = nullptr;
-  int group_ = 0, slot_ = 0;
+  int group_ = 0, index_ = 0;
 };
 
 }  // namespace tk::host

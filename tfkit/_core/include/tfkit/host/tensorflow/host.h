@@ -15,6 +15,7 @@ class KernelCall final : public Call {
   const Owned status{NewStatus(), DeleteStatus};
   std::shared_ptr<const Instance> running;
 
+  KernelCall() { allow_sharing(); }
   ~KernelCall() { release(false); }
 
   void run(const std::shared_ptr<const Instance>& instance, P context) {
@@ -29,22 +30,22 @@ class KernelCall final : public Call {
   TK_HOT bool repeat(P context) {
     if (!is_repeatable_) return false;
     context_ = context;
-    for (int slot = 0; slot < num_inputs; slot++) {
-      tk_tensor& input = inputs_[slot];
-      P tensor = fetch(slot);
+    for (int index = 0; index < num_inputs; index++) {
+      tk_tensor& input = inputs_[index];
+      P tensor = fetch(index);
       if (NumDims(tensor) != input.rank) return false;
       for (int k = 0; k < input.rank; k++)
         if (Dim(tensor, k) != input.shape[k]) return false;
       input.data = TensorData(tensor);
     }
-    for (int slot = 0; slot < num_outputs; slot++) {
-      P& last = held_[num_inputs + slot];
+    for (int index = 0; index < num_outputs; index++) {
+      P& last = held_[num_inputs + index];
       if (last && TensorMaybeMove(last)) {  // nothing else refers to it any more
-        SetOutput(context, slot, last, status);
+        SetOutput(context, index, last, status);
         continue;
       }
       if (last) DeleteTensor(std::exchange(last, nullptr));
-      outputs_[slot].data = allocate(slot, outputs_[slot]);
+      outputs_[index].data = allocate(index, outputs_[index]);
     }
     invoke(true);
     return true;
@@ -66,18 +67,18 @@ class KernelCall final : public Call {
     }
   }
 
-  P fetch(int slot) {
-    GetInput(context_, slot, &held_[slot], status);
-    if (!held_[slot]) refused_by_tensorflow();
-    return held_[slot];
+  P fetch(int index) {
+    GetInput(context_, index, &held_[index], status);
+    if (!held_[index]) refused_by_tensorflow();
+    return held_[index];
   }
 
-  void read_input(int slot, tk_tensor& input) override {
+  void read_input(int index, tk_tensor& input) override {
     const bool is_string = input.dtype == TK_STRING;
     if (!is_string && !dtype_info(input.dtype).size)
-      bad_input(slot, "has a dtype that kernels cannot read");
-    P tensor = fetch(slot);
-    int64_t* shape = input_shape(slot, NumDims(tensor));
+      bad_input(index, "has a dtype that kernels cannot read");
+    P tensor = fetch(index);
+    int64_t* shape = input_shape(index, NumDims(tensor));
     input.size = 1;
     for (int k = 0; k < input.rank; k++) input.size *= shape[k] = Dim(tensor, k);
     input.data = TensorData(tensor);
@@ -88,17 +89,17 @@ class KernelCall final : public Call {
       strings[i] = {StringGetDataPointer(element), StringGetSize(element)};
   }
 
-  TK_APART void* allocate(int slot, const tk_tensor& output) override {
-    P tensor = AllocateOutput(context_, slot, output.dtype, output.shape, output.rank,
+  TK_APART void* allocate(int index, const tk_tensor& output) override {
+    P tensor = AllocateOutput(context_, index, output.dtype, output.shape, output.rank,
                               output.size * dtype_info(output.dtype).size, status);
     if (!tensor) refused_by_tensorflow();
-    return TensorData(held_[num_inputs + slot] = tensor);
+    return TensorData(held_[num_inputs + index] = tensor);
   }
 
-  void store(int slot, const tk_tensor& output) override {
-    if (output.dtype != TK_STRING) bad_output(slot, "has a dtype that kernels cannot write");
+  void store(int index, const tk_tensor& output) override {
+    if (output.dtype != TK_STRING) bad_output(index, "has a dtype that kernels cannot write");
     const tk_string* strings = static_cast<const tk_string*>(output.data);
-    char* element = static_cast<char*>(allocate(slot, output));
+    char* element = static_cast<char*>(allocate(index, output));
     for (int64_t i = 0; i < output.size; i++, element += kStringSize)
       if (strings[i].size) StringCopy(element, strings[i].data, strings[i].size);
   }

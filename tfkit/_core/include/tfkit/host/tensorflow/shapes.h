@@ -7,8 +7,8 @@
 namespace tk::host::tf {
 
 // The C API can read neither int attrs nor constant inputs. Where this is set, it returns the
-// serialized AttrValue of `attr` (or, for NULL, the TensorProto of input `slot`), or false.
-inline bool (*read_from_graph)(P context, const char* attr, int slot, tk_string* found) = nullptr;
+// serialized AttrValue of `attr` (or, for NULL, the TensorProto of input `index`), or false.
+inline bool (*read_from_graph)(P context, const char* attr, int index, tk_string* found) = nullptr;
 
 class GraphShapeQuery final : public ShapeQuery {
  public:
@@ -22,10 +22,10 @@ class GraphShapeQuery final : public ShapeQuery {
     if (!(input_starts = starts(op.inputs)) || !(output_starts = starts(op.outputs))) return;
     num_outputs = output_starts[op.outputs.count];
     tk_tensor* shapes = arena_.make<tk_tensor>(num_inputs);
-    for (int slot = 0; slot < num_inputs; slot++) shapes[slot] = input_shape(slot);
+    for (int index = 0; index < num_inputs; index++) shapes[index] = input_shape(index);
     inputs = shapes;
     infer(definition_);
-    for (int slot = 0; slot < num_outputs; slot++) set_output_shape(slot, outputs[slot]);
+    for (int index = 0; index < num_outputs; index++) set_output_shape(index, outputs[index]);
   }
 
  private:
@@ -35,9 +35,9 @@ class GraphShapeQuery final : public ShapeQuery {
     return attrs_.starts(args);
   }
 
-  bool read(const char* attr, int slot, Bytes* kept) {
+  bool read(const char* attr, int index, Bytes* kept) {
     tk_string found;
-    if (!read_from_graph || !read_from_graph(context_, attr, slot, &found)) return false;
+    if (!read_from_graph || !read_from_graph(context_, attr, index, &found)) return false;
     *kept = Bytes(arena_.copy(found.data, found.size), found.size);
     return true;
   }
@@ -65,18 +65,18 @@ class GraphShapeQuery final : public ShapeQuery {
     return known || read_attr(index) ? &attrs_[index] : nullptr;
   }
 
-  const tk_tensor* value(int slot) override {
+  const tk_tensor* value(int index) override {
     Bytes proto;
-    if (!read(nullptr, slot, &proto)) return nullptr;
+    if (!read(nullptr, index, &proto)) return nullptr;
     return new (arena_.make<tk_tensor>(1)) tk_tensor(decode_tensor(proto, arena_));
   }
 
-  tk_tensor input_shape(int slot) {
+  tk_tensor input_shape(int index) {
     Owned shape(NewShapeHandle(), DeleteShapeHandle), dim(NewDimensionHandle(), DeleteDimensionHandle);
-    ShapeInferenceContextGetInput(context_, slot, shape, status_);
+    ShapeInferenceContextGetInput(context_, index, shape, status_);
     tf::check(status_);
     const int rank = ShapeInferenceContextRank(context_, shape);
-    if (rank > TK_MAX_RANK) raise(TK_REFUSED, "input %d has a rank above %d", slot, TK_MAX_RANK);
+    if (rank > TK_MAX_RANK) raise(TK_REFUSED, "input %d has a rank above %d", index, TK_MAX_RANK);
     int64_t* dims = arena_.make<int64_t>(std::max(rank, 0));
     for (int k = 0; k < rank; k++) {
       ShapeInferenceContextDim(context_, shape, k, dim);
@@ -86,7 +86,7 @@ class GraphShapeQuery final : public ShapeQuery {
   }
 
   // There is no MakeShape, but vectors concatenate, and a size of -1 is unknown.
-  void set_output_shape(int slot, const tk_tensor& known) {
+  void set_output_shape(int index, const tk_tensor& known) {
     if (known.rank < 0) return;
     int64_t sizes[TK_MAX_RANK];
     for (int k = 0; k < known.rank; k++) sizes[k] = std::max<int64_t>(known.shape[k], 1);
@@ -97,7 +97,7 @@ class GraphShapeQuery final : public ShapeQuery {
       Owned next(ShapeInferenceContextVectorFromSize(context_, known.shape[k]), DeleteShapeHandle);
       ShapeInferenceContextConcatenateShapes(context_, shape, next, shape, status_);
     }
-    ShapeInferenceContextSetOutput(context_, slot, shape, status_);
+    ShapeInferenceContextSetOutput(context_, index, shape, status_);
     tf::check(status_);
   }
 
