@@ -14,6 +14,7 @@ class Ledger:
     means: dict[str, str] = field(default_factory=dict)  # what took the op's place
     unchecked: dict[str, str] = field(default_factory=dict)  # errors that are no longer raised
     refusals: dict[str, str] = field(default_factory=dict)  # why, and the next step
+    open_sizes: list[str] = field(default_factory=list)  # what shapes= could not fix
     notes: list[str] = field(default_factory=list)
 
     def replace(self, name: str, means: str, unchecked: str | None) -> None:

@@ -13,10 +13,11 @@ from tfkit._formats import carried_ops
 from tfkit._lowering import decomposer
 from tfkit._lowering.decomposer import Call, Recipe
 from tfkit._lowering.editable import EditableModel, Node
-from tfkit._lowering.graph import Graph
+from tfkit._lowering.graph import Dims, Graph
 from tfkit._lowering.ledger import Ledger
 from tfkit._lowering.lists.api import lower_lists
 from tfkit._lowering.lists.families import LIST_OPS, list_op
+from tfkit._lowering.sizes.fixing import InputShapes, fix_sizes, set_input_shapes
 from tfkit._lowering.splicing import splice
 from tfkit._models.backends.tflite import STOCK_CUSTOM_OPS
 from tfkit._models.missing_ops import MissingOp
@@ -49,15 +50,17 @@ def rewrite(
     *,
     own: Mapping[str, Op] | None = None,
     barred: Mapping[str, str] | None = None,
+    shapes: InputShapes | None = None,
     progress: Callable[[str], None] = lambda _: None,
 ) -> Rewritten:
     """Replaces every node that can be replaced.
 
     `own` are the model's own ops, by name. The ops in `barred` stay, each for the reason given.
-    `progress` hears of each slow step before it starts.
+    With `shapes`, every size that follows from them is fixed. `progress` hears of each slow step before it starts.
     """
     model, ledger = EditableModel(content), Ledger()
-    _Rewriter(own or {}, barred or {}, progress).lower(model, ledger, 0)
+    set_input_shapes(model, shapes or {})
+    _Rewriter(own or {}, barred or {}, progress, shapes is not None).lower(model, ledger, 0)
     left = Counter(model.name(node) for node in model.nodes() if model.is_custom(node))
     for name in sorted(left.keys() & STOCK_CUSTOM_OPS):
         ledger.note(f"{name} stays. It is a custom op, but LiteRT's interpreter comes with it.")
@@ -65,7 +68,7 @@ def rewrite(
         MissingOp(name, ledger.refusals[name], nodes=left[name])
         for name in sorted(left.keys() - STOCK_CUSTOM_OPS)
     ]
-    if ledger.replaced:
+    if ledger.replaced or shapes is not None:
         _drop_records(model, {_op_name(name) for name in left})
         _steady_outputs(model)
         content = model.pack()
@@ -86,12 +89,24 @@ def _op_name(name: str) -> str:
 
 class _Rewriter:
     def __init__(
-        self, own: Mapping[str, Op], barred: Mapping[str, str], progress: Callable[[str], None]
+        self,
+        own: Mapping[str, Op],
+        barred: Mapping[str, str],
+        progress: Callable[[str], None],
+        fixes_sizes: bool,
     ) -> None:
         self._own, self._barred, self._progress = own, barred, progress
+        self._fixes_sizes = fixes_sizes
         self._parts: dict[Hashable, tuple[bytes, Ledger] | Declined] = {}
 
     def lower(self, model: EditableModel, ledger: Ledger, depth: int) -> None:
+        def custom_shapes(call: Call) -> list[Dims | None]:
+            part, _ = self._part(call, self._recipe(call.node.custom_name), depth)
+            main = Graph(EditableModel(part), 0)
+            return [*map(main.dims, main.outputs)]
+
+        if self._fixes_sizes:  # first, since a decomposition can do more with a known size
+            ledger.open_sizes = fix_sizes(model, custom_shapes)
         for graph in Graph.all_of(model):
             for node in list(graph.nodes):
                 if model.is_custom(node) and not list_op(model, node):
@@ -100,6 +115,8 @@ class _Rewriter:
         if ledger.replaced:
             for graph in Graph.all_of(model):
                 graph.drop_dead_nodes()
+            if self._fixes_sizes:
+                ledger.open_sizes = fix_sizes(model, custom_shapes)
 
     def _replace(self, graph: Graph, node: Node, ledger: Ledger, depth: int) -> None:
         name = graph.model.name(node)

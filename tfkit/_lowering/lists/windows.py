@@ -7,21 +7,16 @@ which the one around it cuts out before and puts back afterwards.
 
 from __future__ import annotations
 
-import functools
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from tfkit._lowering.editable import Node, set_callees
 from tfkit._lowering.graph import UNKNOWN, Graph, set_dims
 from tfkit._lowering.lists.dense import DenseLists
 from tfkit._lowering.lists.families import Layout, list_op, may_grow
+from tfkit._lowering.lists.linear import Linear, linear_forms
 
 STEPS = (16, 512)  # that one run of each inner loop covers; each divides the next
-
-# A sum of the loop's variables: the factor of each, by its position. None stands for 1.
-Linear: TypeAlias = dict[int | None, int]
 
 
 @dataclass(frozen=True)
@@ -43,7 +38,7 @@ def add_windows(host: Graph, loop: Node, layouts: Mapping[int, Layout]) -> list[
     condition, body = host.called_by(loop)
     if not all(map(condition.is_pure, condition.nodes)):  # it will be evaluated more often
         return []
-    linear = _linear_forms(body)
+    linear = linear_forms(body)
     walks = [
         walk
         for position, layout in layouts.items()
@@ -151,12 +146,11 @@ def _place_window(
     length = graph.size(variables[walk.position])
     if walk.lowest is None:
         return length, zero
-    first = graph.constant(walk.lowest.get(None, 0) - (0 if walk.is_rising else steps - 1))
-    for position, factor in walk.lowest.items():
-        if position is not None:
-            term = variables[position]
-            term = term if factor == 1 else calculate("MUL", term, graph.constant(factor))
-            first = calculate("ADD", first, term)
+    first = graph.constant(walk.lowest.constant - (0 if walk.is_rising else steps - 1))
+    for position, factor in walk.lowest.factors.items():
+        term = variables[position]
+        term = term if factor == 1 else calculate("MUL", term, graph.constant(factor))
+        first = calculate("ADD", first, term)
     first = calculate("MAXIMUM", calculate("SUB", first, offset), zero)
     wanted = graph.constant(steps + walk.spread)
     if walk.grows:
@@ -190,47 +184,17 @@ def _walk(
         return _Walk(position, layout, tensors, nodes, None, 0, True, True) if is_plain else None
 
     indices = [index for node in nodes if (index := linear(node.inputs[1])) is not None]
-    if len(indices) < len(nodes) or any(_variables(i) != _variables(indices[0]) for i in indices):
+    if len(indices) < len(nodes) or any(i.factors != indices[0].factors for i in indices):
         return None
     slope = 0
-    for variable, factor in _variables(indices[0]).items():
+    for variable, factor in indices[0].factors.items():
         after = linear(body.outputs[variable])
-        if after is None or _variables(after) != {variable: 1}:
+        if after is None or after.factors != {variable: 1}:
             return None
-        slope += factor * after.get(None, 0)
+        slope += factor * after.constant
     grows = any(list_op(model, node) == "SetItem" and may_grow(model, node) for node in nodes)
     if abs(slope) != 1 or (grows and slope < 0):
         return None
-    indices.sort(key=lambda index: index.get(None, 0))
-    spread = indices[-1].get(None, 0) - indices[0].get(None, 0)
+    indices.sort(key=lambda index: index.constant)
+    spread = indices[-1].constant - indices[0].constant
     return _Walk(position, layout, tensors, nodes, indices[0], spread, slope > 0, grows)
-
-
-def _variables(form: Linear) -> dict[int, int]:
-    return {key: factor for key, factor in form.items() if key is not None and factor}
-
-
-def _linear_forms(body: Graph) -> Callable[[int], Linear | None]:
-    """A function that writes a scalar of the body as a sum of its variables, if it is one."""
-    forms: dict[int, Linear] = {}
-
-    @functools.cache
-    def is_scalar(tensor: int) -> bool:
-        return body.dtype(tensor) == "int32" and body.dims(tensor) == ()
-
-    def linear(tensor: int) -> Linear | None:
-        if tensor not in forms and is_scalar(tensor) and (value := body.value(tensor)) is not None:
-            forms[tensor] = {None: int(value)}
-        return forms.get(tensor)
-
-    forms.update({t: {position: 1} for position, t in enumerate(body.inputs) if is_scalar(t)})
-    for node in body.nodes:
-        name = body.model.name(node)
-        if name in ("ADD", "SUB") and len(node.inputs) == 2 and len(node.outputs) == 1:
-            a, b = map(linear, node.inputs)
-            is_plain = not getattr(node.builtinOptions, "fusedActivationFunction", 0)
-            if a is not None and b is not None and is_plain:
-                total = Counter(a)
-                total.update(b) if name == "ADD" else total.subtract(b)
-                forms[node.outputs[0]] = dict(total)
-    return linear

@@ -1,0 +1,1 @@
+"""Fixes the size of every tensor, given the sizes of the inputs."""
