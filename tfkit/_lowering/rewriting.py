@@ -25,6 +25,7 @@ from tfkit._ops.decompositions import Declined
 from tfkit._ops.delegate.choice import CustomNode
 from tfkit._ops.op import Op
 
+CONVERTING = "converting "  # and the op's name: the step that `progress` hears of
 _DEEPEST = 6  # decompositions within decompositions
 
 
@@ -69,7 +70,7 @@ def rewrite(
         for name in sorted(left.keys() - STOCK_CUSTOM_OPS)
     ]
     if ledger.replaced or shapes is not None:
-        _drop_records(model, {_op_name(name) for name in left})
+        _drop_records(model, {op_name(name) for name in left})
         _steady_outputs(model)
         content = model.pack()
     return Rewritten(content, ledger, remaining)
@@ -78,12 +79,12 @@ def rewrite(
 def can_try(name: str, own: Mapping[str, Op] | None = None) -> bool:
     """Whether there is a way to replace nodes of this name, though it may decline some."""
     try:
-        return _op_name(name) in LIST_OPS or bool(decomposer.find_recipe(_op_name(name), own or {}))
+        return op_name(name) in LIST_OPS or bool(decomposer.find_recipe(op_name(name), own or {}))
     except Declined:
         return False
 
 
-def _op_name(name: str) -> str:
+def op_name(name: str) -> str:
     return CustomNode(name, b"", (), ()).op_name
 
 
@@ -134,9 +135,9 @@ class _Rewriter:
             ledger.note(note)
 
     def _recipe(self, name: str) -> Recipe:
-        if reason := self._barred.get(_op_name(name)):
+        if reason := self._barred.get(op_name(name)):
             raise Declined(reason)
-        return decomposer.find_recipe(_op_name(name), self._own)
+        return decomposer.find_recipe(op_name(name), self._own)
 
     def _part(self, call: Call, recipe: Recipe, depth: int) -> tuple[bytes, Ledger]:
         """The call's decomposition as a model of builtins alone."""
@@ -153,11 +154,12 @@ class _Rewriter:
     def _convert(self, call: Call, recipe: Recipe, depth: int) -> tuple[bytes, Ledger]:
         if depth > _DEEPEST:
             raise Declined(f"decompositions are nested over {_DEEPEST} deep")
-        self._progress(f"converting {call.node.custom_name}")
+        self._progress(CONVERTING + call.node.custom_name)
         part, ledger = EditableModel(decomposer.convert(call, recipe)), Ledger()
+        self._progress("rewriting the model")
         self.lower(part, ledger, depth + 1)
         if ledger.refusals:
-            needs = "; ".join(f"{_op_name(n)} ({why})" for n, why in ledger.refusals.items())
+            needs = "; ".join(f"{op_name(n)} ({why})" for n, why in ledger.refusals.items())
             raise Declined(f"{recipe.title} uses what has no builtin here: {needs}")
         return part.pack(), ledger
 

@@ -1,0 +1,79 @@
+"""`tfkit lower`."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import json
+from pathlib import Path
+from typing import Any
+
+from tfkit._cli.importing import add_import_option
+from tfkit._cli.reporting import import_quietly
+from tfkit._display import to_text
+from tfkit._errors import ArgumentError
+from tfkit._lowering.api import lower
+from tfkit._models.api import load
+from tfkit._models.file_run import FileRun
+from tfkit._models.model import Model
+from tfkit._tables.reader import InputFile
+
+_MOST_BATCHES = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="a .tflite file")
+    add("-o", "--output", type=Path, required=True, metavar="FILE", help="the file to write")
+    add(
+        "--shape",
+        action="append",
+        type=_named_shape,
+        metavar="NAME=1,50,132",
+        help="fix an input's shape, and with it every size in the file; may be repeated",
+    )
+    add("--input", type=Path, metavar="FILE", help="compare on these inputs, as for `tfkit run`")
+    add("--signature", metavar="KEY", help="the one that --input is for")
+    add("--partial", action="store_true", help="write the file even if some ops remain")
+    add("--trust-code", action="store_true", help="run the source that the model carries")
+    add("--json", action="store_true", help="print JSON")
+    add_import_option(parser)
+
+
+def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, sizes = text.rpartition("=")
+    parts = [part.strip() for part in sizes.strip("()[] ").split(",") if part.strip()]
+    if not name or not all(part.isdecimal() for part in parts):
+        raise argparse.ArgumentTypeError(f"write a shape as NAME=1,50,132, not {text!r}")
+    return name, tuple(map(int, parts))
+
+
+def run(arguments: argparse.Namespace) -> int:
+    import_quietly(arguments)
+    shapes = None if arguments.shape is None else dict(arguments.shape)
+    if shapes is not None and len(shapes) < len(arguments.shape):
+        raise ArgumentError("--shape names an input twice")
+    model = load(arguments.model, trust_code=arguments.trust_code)
+    report = lower(
+        arguments.model,
+        arguments.output,
+        shapes=shapes,
+        inputs=arguments.input and _read_inputs(model, arguments, shapes or {}),
+        partial=arguments.partial,
+        trust_code=arguments.trust_code,
+    )
+    print(json.dumps(report._data(), indent=2) if arguments.json else to_text(report._describe()))
+    return 0
+
+
+def _read_inputs(
+    model: Model, arguments: argparse.Namespace, shapes: dict[str, tuple[int, ...]]
+) -> list[dict[str, Any]]:
+    signature = model.signatures._pick(arguments.signature)
+    job = FileRun(signature)
+    fixed = [shapes[name][0] for name in signature.inputs if shapes.get(name)]
+    size = job.fixed_batch_size or next(iter(fixed), None)
+    batches = itertools.islice(
+        InputFile(arguments.input, job.layouts, batch_size=size), _MOST_BATCHES
+    )
+    return [job.inputs(batch) for batch in batches]

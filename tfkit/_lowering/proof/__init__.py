@@ -1,0 +1,1 @@
+"""Holds a rewritten model against its original."""
