@@ -6,7 +6,7 @@ import copy
 import io
 import shutil
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import flatbuffers
@@ -77,6 +77,7 @@ class EditableModel:
     def __init__(self, content: bytes | None = None) -> None:
         self._content = content or b""
         self._has_data_outside = False
+        self.constants: dict[Hashable, int] = {}  # the tensors that were added for a value
         if content is None:
             self.root = make("Model", version=3, buffers=[make("Buffer")])
             self._normalize()
@@ -288,6 +289,7 @@ class EditableModel:
         for name in _BY_NUMBER:
             self.set_metadata(name, None)
         self._drop_unused()
+        self.constants.clear()
         root = copy.copy(self.root)
         root.buffers, root.metadata = [], root.metadata or None
         inside = {entry.buffer for entry in self.root.metadata}

@@ -107,6 +107,10 @@ class Graph:
             return None
         return np.frombuffer(data, dtype.numpy).reshape(held.shape)
 
+    def is_quantized(self, tensor: int) -> bool:
+        scaling = self.tensors[tensor].quantization
+        return scaling is not None and scaling.scale is not None
+
     def producer(self, tensor: int) -> Node | None:
         return next((node for node in self.nodes if tensor in node.outputs), None)
 
@@ -153,21 +157,23 @@ class Graph:
         return len(self.tensors) - 1
 
     def tensor(self, dtype: str, dims: Sequence[int]) -> int:
-        name = b"lowered/%d/%d" % (self.index, len(self.tensors))
+        name = b"low/%d/%d" % (self.index, len(self.tensors))
         made = make("Tensor", name=name, type=dtypes.BY_NAME[dtype]._lite_schema)
         set_dims(made, tuple(dims))
         return self.adopt(made)
 
     def tensor_like(self, tensor: Tensor) -> int:
         made = copy.copy(tensor)
-        made.name, made.buffer = b"lowered/%d/%d" % (self.index, len(self.tensors)), 0
+        made.name, made.buffer = b"low/%d/%d" % (self.index, len(self.tensors)), 0
         return self.adopt(made)
 
     def constant(self, value: Any, dtype: str = "int32") -> int:
         array = np.asarray(value, dtypes.BY_NAME[dtype].numpy)
-        made = self.tensor(dtype, array.shape)
-        self.tensors[made].buffer = self.model.add_buffer(array.tobytes())
-        return made
+        key = self.index, dtype, array.shape, array.tobytes()
+        if key not in self.model.constants:
+            made = self.model.constants[key] = self.tensor(dtype, array.shape)
+            self.tensors[made].buffer = self.model.add_buffer(key[-1])
+        return self.model.constants[key]
 
     def _operand(self, operand: Operand) -> int:
         if isinstance(operand, int):

@@ -57,7 +57,8 @@ def rewrite(
     """Replaces every node that can be replaced.
 
     `own` are the model's own ops, by name. The ops in `barred` stay, each for the reason given.
-    With `shapes`, every size that follows from them is fixed. `progress` hears of each slow step before it starts.
+    With `shapes`, every size that follows from them is fixed. `progress` hears of each slow step
+    before it starts.
     """
     model, ledger = EditableModel(content), Ledger()
     set_input_shapes(model, shapes or {})

@@ -86,7 +86,7 @@ def _require_complete(path: Path, new: Rewritten) -> None:
         raise ModelError(f"{new.refusal(str(path))}{rest}")
     if sources := new.ledger.open_sizes:
         lines = [f"not every size of {path} can be fixed:", *(f"  {each}" for each in sources[:10])]
-        advice = "To fix the rest, pass partial=True (--partial). Such a file is not for microcontrollers."
+        advice = "To fix the rest, pass partial=True (--partial); no microcontroller runs that."
         raise ModelError("\n".join([*lines, advice]))
 
 

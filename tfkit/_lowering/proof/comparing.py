@@ -22,7 +22,7 @@ Replayer = Callable[[bytes, Sequence[Call], bool, bool], Replay]
 _NUDGES = 3
 _NUDGE = 16  # in units of the last place
 _COARSE_NUDGE = 2e-3  # enough to move some values of a quantized model by one step
-_MARGIN = 4
+_QUANTIZED = ("int8", "uint8", "int16")
 
 
 class Mismatch(ModelError):
@@ -95,7 +95,10 @@ class Comparison:
                     )
                     continue
                 slack = self._slack(place, name, answers)
-                best = difference(answers[0][name], result[name], tolerance, slack)
+                pair = answers[0][name], result[name]
+                if self._is_quantized and pair[0].dtype.name in _QUANTIZED:
+                    pair, slack = (widened(pair[0]), widened(pair[1])), slack + 1
+                best = difference(*pair, tolerance, slack)
             if best.verdict == "different":
                 raise Mismatch(
                     f"output {name!r} of {call.key!r} {_how(best)}, on {call}, with {setting}"
@@ -118,6 +121,8 @@ class Comparison:
         rng = np.random.default_rng(0)
 
         def nudge(array: Array) -> Array:
+            if self._is_quantized and array.dtype.name in _QUANTIZED:
+                return np.asarray(array ^ (rng.random(array.shape) < 0.25), array.dtype)
             if not is_inexact(array):
                 return array
             size = _COARSE_NUDGE if self._is_quantized else _NUDGE * epsilon(array)
@@ -142,8 +147,9 @@ class Comparison:
         with np.errstate(invalid="ignore"):
             moves = [np.abs(widened(a) - widened(base)) for a in others if a.shape == base.shape]
         moved = np.nan_to_num(np.max(moves, axis=0), posinf=0)
-        typical = np.quantile(moved, 0.99 if self._is_quantized else 0.5)
-        return np.asarray(_MARGIN * (moved + typical))
+        if self._is_quantized:  # a rounding that goes the other way may show in any element
+            return np.asarray(moved + np.quantile(moved, 0.99))
+        return np.asarray(4 * (moved + np.median(moved)))
 
     def _unchecked(self) -> list[str]:
         if not self._refused:

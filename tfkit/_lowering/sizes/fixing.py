@@ -8,7 +8,7 @@ from tfkit._lowering.editable import OMITTED, EditableModel, Node
 from tfkit._lowering.graph import Graph, is_static, set_dims
 from tfkit._lowering.lists.linear import Linear, linear_forms
 from tfkit._lowering.sizes.builtins import Known
-from tfkit._lowering.sizes.inference import CustomShapes, SizeInference
+from tfkit._lowering.sizes.inference import CustomShapes, SizeInference, can_hold
 
 # For each subgraph that a signature runs, the shapes of its input tensors.
 InputShapes = Mapping[int, Mapping[int, Sequence[int]]]
@@ -60,9 +60,8 @@ def _write(graph: Graph, facts: Mapping[int, Known]) -> None:
     for tensor, known in facts.items():
         if known.dims is not None:
             set_dims(graph.tensors[tensor], known.dims)
-        if known.value is not None and known.value.dtype != object and graph.readers(tensor):
+        if known.value is not None and can_hold(graph, tensor, known.value):
             constants[tensor] = graph.constant(known.value, graph.dtype(tensor))
-            graph.tensors[constants[tensor]].quantization = graph.tensors[tensor].quantization
     for node in graph.nodes:
         node.inputs[:] = [constants.get(tensor, tensor) for tensor in node.inputs]
     graph.drop_dead_nodes()

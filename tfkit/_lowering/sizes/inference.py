@@ -155,16 +155,18 @@ class SizeInference:
                 self.failures[id(node)] = " ".join(str(error).split())
                 return None
             self._ran[key] = [
-                Known(array.shape, array if folds and _can_hold(graph, tensor, array) else None)
+                Known(array.shape, array if folds and can_hold(graph, tensor, array) else None)
                 for tensor, array in zip(node.outputs, arrays, strict=True)
             ]
         return self._ran[key]
 
 
-def _can_hold(graph: Graph, tensor: int, value: Array) -> bool:
-    scaling = graph.tensors[tensor].quantization
-    is_quantized = scaling is not None and scaling.scale is not None
-    return 0 < value.size <= _LARGEST_VALUE and value.dtype != object and not is_quantized
+def can_hold(graph: Graph, tensor: int, value: Array) -> bool:
+    return (
+        0 < value.size <= _LARGEST_VALUE
+        and value.dtype != object
+        and not graph.is_quantized(tensor)
+    )
 
 
 def _with_stand_in_bounds(graph: Graph, node: Node, fact: Callable[[int], Known]) -> list[Known]:
