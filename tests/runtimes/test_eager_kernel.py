@@ -1,7 +1,6 @@
 """Converted models whose nodes fall back to TensorFlow's kernels, against TensorFlow's results."""
 
 import gc
-import sys
 
 import keras
 import numpy as np
@@ -9,7 +8,7 @@ import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter, InterpreterWithCustomOps
 from ai_edge_litert.schema_py_generated import ModelT
-from ops.tools import convert, interpreter, runner, strings
+from ops.tools import convert, runner, strings
 from tensorflow.python.eager import context
 
 import tfkit
@@ -237,24 +236,6 @@ def test_tables_and_lists_end_with_their_interpreter(counting_model):
     assert [h for h in live_handles() if id(h) not in before and h is not table] == []
     with pytest.raises(tf.errors.OpError):
         tf.raw_ops.LookupTableSizeV2(table_handle=table)
-
-
-def test_an_aligned_input_is_not_copied():
-    lite = interpreter(converted(tf.asinh, np.zeros(4096, "f4"), flex=True))
-    lite.allocate_tensors()
-    lent = lite.tensor(lite.get_input_details()[0]["index"])().ctypes.data
-    addresses = []
-
-    def watch(frame, event, argument):
-        if event == "return" and frame.f_code.co_filename.endswith("tensorflow_ops.py"):
-            addresses.extend(np.asarray(t).ctypes.data for t in frame.f_locals.get("tensors", ()))
-
-    sys.setprofile(watch)
-    try:
-        lite.invoke(), lite.invoke()
-    finally:
-        sys.setprofile(None)
-    assert addresses == [lent, lent]
 
 
 def test_no_skeleton_is_offered_where_no_kernel_could_do():

@@ -138,6 +138,54 @@ def test_bad_options(one_node, options, message):
         runner(edited(one_node, name="LiteOptions", options=options))(x=X)
 
 
+@pytest.mark.parametrize(
+    ("method", "kind", "value"),
+    [
+        ("IndirectInt", "int", -70000),
+        ("IndirectUInt", "int", 200),
+        ("IndirectFloat", "float", 1.5),
+        ("FixedTypedVectorFromElements", "list(int)", [1, -300]),
+        ("FixedTypedVectorFromElements", "list(int)", [1, 2, 2**40]),
+        ("FixedTypedVectorFromElements", "list(float)", [0.5, 1.0, -2.0, 8.0]),
+    ],
+)
+def test_fixed_and_indirect_options(one_node, method, kind, value):
+    seen, options = [], flexbuffers.Builder()
+    with options.Map():
+        getattr(options, method)("k", value)
+    unary("LiteForms", lambda x, k: seen.append(k) or x, attrs=[f"k: {kind}"])
+    runner(edited(one_node, name="LiteForms", options=options.Finish()))(x=X)
+    assert seen == [value]
+
+
+def test_a_kernel_may_call_its_own_op():
+    run_python(
+        """
+        import numpy as np, pytest, tfkit
+
+        def define(**options):
+            @tfkit.op(inputs=["x: float"], outputs=["y: float"], shapes="(n) -> ()", **options)
+            def total(x):
+                half, call = len(x) // 2, total.on("litert")
+                return x[0] if len(x) == 1 else call(x[:half]) + call(x[half:])
+
+            return total.on("litert")
+
+        assert define()(np.arange(8, dtype="f")) == 28
+        with pytest.raises(tfkit.Error, match="can't be entered twice"):
+            define(stateful=True)(np.ones(2, "f"))
+        """,
+        timeout=120,
+    )
+
+
+def test_an_axis_too_long_for_litert_is_refused():
+    last = unary("LiteLast", lambda x: x[-1], "uint8", "(n) -> ()").on("litert")
+    with pytest.raises(tfkit.Error, match="too large for LiteRT"):
+        last(np.zeros(2**31 + 8, "uint8"))  # the pages are never touched
+    assert last(np.uint8([1, 2])) == 2
+
+
 def test_a_failed_init_stops_the_interpreter_and_long_errors_arrive_whole(one_node):
     @tfkit.op(inputs=["x: float"], outputs=["y: float"])
     class LiteBadInit(tfkit.Kernel):

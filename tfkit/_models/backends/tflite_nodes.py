@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tfkit._formats.tflite.reader import Operator
 from tfkit._models import missing_ops
 from tfkit._models.missing_ops import MissingOp
 from tfkit._ops import registry
 from tfkit._ops.delegate import advice
-from tfkit._ops.delegate.choice import Choice, CustomNode, choose
+from tfkit._ops.delegate.choice import Choice, CustomNode, choose_together
+from tfkit._ops.op import Op
 from tfkit._spec import catalogue
 
 # An op's nodes may go different ways; the op is reported by the one that asks most of the user.
@@ -24,15 +25,35 @@ def custom_node(node: Operator) -> CustomNode:
     return CustomNode(node.name, node.options, inputs, outputs)
 
 
+def choose_kernels(
+    nodes: Sequence[Operator],
+    *,
+    tensorflow_fallback: bool = True,
+    own: Mapping[str, Op] | None = None,
+) -> dict[CustomNode, Choice]:
+    """Who will run each of a file's custom nodes, leaving out those that stock LiteRT will."""
+    operators = {custom_node(node): node for node in nodes}
+    choices = choose_together(operators, tensorflow_fallback=tensorflow_fallback, own=own)
+    return {n: choice for n, choice in choices.items() if not _is_stock(operators[n], choice)}
+
+
+def _is_stock(node: Operator, choice: Choice) -> bool:
+    if choice.runner == "user" or node.name.startswith("Flex"):
+        return False
+    from tfkit._runtimes.litert import stock  # which imports LiteRT
+
+    return stock.has_kernel(node.name) or (choice.runner == "nobody" and stock.xnnpack_takes(node))
+
+
 def resolve(nodes: Sequence[Operator], *, tensorflow_fallback: bool) -> list[MissingOp]:
+    chosen = choose_kernels(nodes, tensorflow_fallback=tensorflow_fallback)
     by_name: dict[str, list[CustomNode]] = {}
-    for node in nodes:
-        by_name.setdefault(node.name, []).append(custom_node(node))
+    for node in map(custom_node, nodes):
+        if node in chosen:
+            by_name.setdefault(node.custom_name, []).append(node)
     found = []
     for _, alike in sorted(by_name.items()):
-        choices = {
-            n: choose(n, tensorflow_fallback=tensorflow_fallback) for n in dict.fromkeys(alike)
-        }
+        choices = {node: chosen[node] for node in alike}
         worst = max(
             choices, key=lambda n: (_DEMANDS.index(choices[n].runner), not choices[n].is_native)
         )

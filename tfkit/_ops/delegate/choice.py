@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tfkit._arrays.dtypes import DType
-from tfkit._core.kernels.host import HostFailure, guess_lite_attrs, read_lite_attrs
+from tfkit._core.kernels.host import HostFailure, MemoryNode, guess_lite_attrs, read_lite_attrs
 from tfkit._errors import Error
 from tfkit._ops import registry
 from tfkit._ops.op import Op
 from tfkit._spec import catalogue, nodes
+from tfkit._spec.attr_values import encode_node
 from tfkit._spec.op_spec import OpSpec
 from tfkit._spec.protos import message_class
 from tfkit._spec.stored_attrs import decode_attr
 
 PYTHON_CALLBACKS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 _MAX_SLOTS = 1 << 20
+_UNSUPPORTED = 12  # the status with which a kernel's init declines a node
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,11 @@ class CustomNode:
     def op_name(self) -> str:
         name = self.custom_name
         return name[4:] if name.startswith("Flex") and name[4:5].isupper() else name
+
+    @property
+    def handles(self) -> set[DType]:
+        """Which of `variant` and `resource` it reads or writes."""
+        return {dtype for dtype in (*self.inputs, *self.outputs) if dtype and dtype._kind == "h"}
 
     @property
     def has_raw_options(self) -> bool:
@@ -65,9 +72,16 @@ class Choice:
 
 
 def choose(
-    node: CustomNode, *, tensorflow_fallback: bool = True, own: Mapping[str, Op] | None = None
+    node: CustomNode,
+    *,
+    tensorflow_fallback: bool = True,
+    own: Mapping[str, Op] | None = None,
+    native_handles: bool = True,
 ) -> Choice:
-    """Imports no TensorFlow. `own` holds a model's own ops, which come before all others."""
+    """Imports no TensorFlow. `own` holds a model's own ops, which come before all others.
+
+    Without `native_handles`, the node's lists or tables are Python objects; see `must_give_way`.
+    """
     reasons = []
     for runner, op in _candidates(node, own or {}):
         label = "your kernel" if runner == "user" else "the bundled kernel"
@@ -76,9 +90,15 @@ def choose(
         except _Misfit as misfit:
             reasons.append(f"{label} does not fit: {misfit}")
             continue
-        if body := op._body_for("litert", attrs):
+        body = op._body_for("litert", attrs)
+        if body is None:
+            reasons.append(f"{label} does not take these dtypes")
+        elif runner == "bundled" and node.handles and not native_handles:
+            reasons.append(f"{label} can't share a list or a table with a kernel in Python")
+        elif runner == "bundled" and (why := why_declined(op, attrs)):
+            reasons.append(f"{label} does not fit: {why}")
+        else:
             return Choice(runner, op, body.kind == "native", attrs)
-        reasons.append(f"{label} does not take these dtypes")
     try:
         op, attrs = _tensorflow_kernel(node)
     except _Misfit as misfit:
@@ -89,6 +109,42 @@ def choose(
     return Choice("tensorflow", op, False, attrs)
 
 
+def must_give_way(choices: Mapping[CustomNode, Choice]) -> list[CustomNode]:
+    """Of one model's nodes, those to choose again without `native_handles`.
+
+    A bundled kernel's list is a C++ object and TensorFlow's a Python one, so a model's lists are
+    all of one sort. So are its tables.
+    """
+    in_python = {
+        dtype
+        for node, choice in choices.items()
+        if choice.op and not choice.is_native
+        for dtype in node.handles
+    }
+    return [
+        n for n, choice in choices.items() if choice.runner == "bundled" and n.handles & in_python
+    ]
+
+
+def choose_together(nodes: Iterable[CustomNode], **options: Any) -> dict[CustomNode, Choice]:
+    """Who will run each of one model's nodes. The options are those of `choose`."""
+    choices = {node: choose(node, **options) for node in dict.fromkeys(nodes)}
+    return choices | {n: choose(n, native_handles=False, **options) for n in must_give_way(choices)}
+
+
+def why_declined(op: Op, attrs: Mapping[str, Any]) -> str | None:
+    """What a bundled kernel has against these attrs, as a pattern that it can't match exactly."""
+    slot = op._targets["any"].slot
+    if slot is None or not op.spec.inputs:
+        return None
+    try:  # with no inputs, the call ends once the kernel has been started
+        MemoryNode(slot, encode_node(op.spec, attrs))([], [])
+    except HostFailure as failure:
+        if failure.code == _UNSUPPORTED:
+            return failure.message.removeprefix(f"{op.name}: ")
+    return None
+
+
 class _Misfit(Exception):
     pass
 
@@ -97,8 +153,8 @@ def _candidates(
     node: CustomNode, own: Mapping[str, Op]
 ) -> Iterator[tuple[Literal["user", "bundled"], Op]]:
     name = node.op_name
-    if name in own:
-        yield "user", own[name]
+    if op := own.get(node.custom_name) or own.get(name):
+        yield "user", op
         return
     if op := registry.user_op(node.custom_name) or registry.user_op(name):
         yield "user", op

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,15 +13,24 @@ import numpy as np
 from tfkit._arrays.casting import Array
 from tfkit._core.kernels import failures
 from tfkit._core.kernels.host import LiteBinder, Slot, take_lite_failure
+from tfkit._errors import RefusedError
 from tfkit._runtimes.stderr import without_chatter
 
 
 class Delegate(LiteBinder):
     """Stands in for what `load_delegate` returns. An interpreter keeps it alive."""
 
-    def _resolve(self, name: str, options: bytes, inputs: list[int], outputs: list[int]) -> Slot:
-        """The kernel for a custom node, whose dtypes are given as DataType numbers."""
+    def _resolve(
+        self, name: str, options: bytes, inputs: list[int], outputs: list[int]
+    ) -> Slot | None:
+        """The kernel for a custom node that has none. Its dtypes are DataType numbers."""
         raise NotImplementedError
+
+    def _replace(
+        self, name: str, options: bytes, inputs: list[int], outputs: list[int]
+    ) -> Slot | None:
+        """The kernel for a custom node that LiteRT has one for; None leaves it that one."""
+        return None
 
     def _get_native_delegate_pointer(self) -> int:
         return self._address()
@@ -60,6 +70,16 @@ def kernel_errors() -> Iterator[None]:
         raise error from error.__cause__
 
 
+def lite_shape(shape: Sequence[int]) -> Array:
+    """An input's shape, as the interpreter takes it."""
+    if max(shape, default=0) > np.iinfo(np.int32).max:
+        raise RefusedError(
+            f"an input of shape {(*shape,)} is too large for LiteRT, whose axes are shorter than "
+            "2**31; pass it in parts"
+        )
+    return np.array(shape, np.int32)
+
+
 def feedable(array: Array) -> Array:
     """`set_tensor` copies the raw bytes of a rank-0 array, which for an object is its address."""
     if array.ndim == 0 and array.dtype == object:
@@ -88,22 +108,39 @@ class FlatRunner:
         self._inputs = [detail["index"] for detail in interpreter.get_input_details()]
         self._outputs = [detail["index"] for detail in interpreter.get_output_details()]
         self._shapes: list[tuple[int, ...]] | None = None
-        self._lock = threading.Lock()
         self._is_new = True
+        self._unlock()
+
+    def _unlock(self) -> None:
+        self._process, self._lock, self._is_running = os.getpid(), threading.RLock(), False
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        interpreter, shapes = self._interpreter, [array.shape for array in arrays]
+        if self._process != os.getpid():  # a fork leaves behind the thread that held the lock
+            self._unlock()
         with self._lock, kernel_errors():
-            # A failure leaves the interpreter half prepared.
-            prepared, self._shapes = self._shapes == shapes, None
-            if not prepared:
-                for index, shape in zip(self._inputs, shapes, strict=True):
-                    interpreter.resize_tensor_input(index, shape)
-                with without_chatter() if self._is_new else contextlib.nullcontext():
-                    interpreter.allocate_tensors()
-                self._is_new = False
-            for index, array in zip(self._inputs, arrays, strict=True):
-                interpreter.set_tensor(index, feedable(array))
-            interpreter.invoke()
-            self._shapes = shapes
-            return [read_output(interpreter, index) for index in self._outputs]
+            if self._is_running:
+                raise RefusedError(
+                    "a kernel called the LiteRT node that is running it, which can't be entered "
+                    "twice; make the inner call in another runtime"
+                )
+            try:
+                self._is_running = True
+                return self._run(arrays)
+            finally:
+                self._is_running = False
+
+    def _run(self, arrays: Sequence[Array]) -> list[Array]:
+        interpreter, shapes = self._interpreter, [array.shape for array in arrays]
+        # A failure leaves the interpreter half prepared.
+        prepared, self._shapes = self._shapes == shapes, None
+        if not prepared:
+            for index, shape in zip(self._inputs, shapes, strict=True):
+                interpreter.resize_tensor_input(index, lite_shape(shape))
+            with without_chatter() if self._is_new else contextlib.nullcontext():
+                interpreter.allocate_tensors()
+            self._is_new = False
+        for index, array in zip(self._inputs, arrays, strict=True):
+            interpreter.set_tensor(index, feedable(array))
+        interpreter.invoke()
+        self._shapes = shapes
+        return [read_output(interpreter, index) for index in self._outputs]

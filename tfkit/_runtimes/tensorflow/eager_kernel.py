@@ -48,9 +48,7 @@ def _start(spec: OpSpec, resources: Resources, ctx: KernelContext) -> Callable[.
     # State that no handle leads to, such as a random stream, is in the kernel itself.
     has_state = spec.is_stateful and dtypes.RESOURCE not in input_dtypes
     run = eager_node(spec, spec.name, attrs, own_kernel=has_state or makes_resource)
-    # A list or a table may keep the tensor that it is given, and LiteRT only lends its memory.
-    may_keep = spec.is_stateful or any(d._kind == "h" for d in input_dtypes + output_dtypes)
-    to_tensors = [_to_tensor(dtype, may_keep) for dtype in input_dtypes]
+    to_tensors = [_to_tensor(dtype) for dtype in input_dtypes]
     from_tensors = [_from_tensor(dtype) for dtype in output_dtypes]
     has_lists = any(arg.is_list for arg in (*spec.inputs, *spec.outputs))
     makes_resource &= output_dtypes == (dtypes.RESOURCE,)
@@ -71,10 +69,10 @@ def _flat(inputs: tuple[Any, ...]) -> list[Any]:
     return [item for value in inputs for item in (value if type(value) is list else [value])]
 
 
-def _to_tensor(dtype: dtypes.DType, may_keep: bool) -> Callable[[Any], Any]:
+def _to_tensor(dtype: dtypes.DType) -> Callable[[Any], Any]:
     if dtype._kind == "h":
         return lambda handle: handle
-    return array_copier(dtype) if may_keep or dtype._kind == "q" else array_sharer()
+    return array_copier(dtype) if dtype._kind == "q" else array_sharer()
 
 
 def _from_tensor(dtype: dtypes.DType) -> Callable[[Any], Any]:

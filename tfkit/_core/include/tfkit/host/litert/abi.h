@@ -9,6 +9,7 @@ namespace tk::host::lite {
 
 enum Allocation { kConstant = 1, kDynamic = 4, kVariantObject = 7 };
 inline constexpr int kCustomOp = 32;
+inline constexpr int kCpuBackendContext = 3;
 inline constexpr int64_t kAllowDynamicTensors = 1;
 
 struct Ints {
@@ -24,7 +25,14 @@ struct Tensor {
   int zero_point;
   int allocation;
   size_t bytes;
-  void* rest[8];
+  void *mapping, *name, *delegate;
+  int buffer_handle;
+  bool is_stale, is_variable;
+  struct {
+    int type;
+    void* params;
+  } quantization;
+  void *sparsity, *dims_signature;
 };
 
 // Only a prefix of LiteRT's struct, as are Delegate and Runtime.
@@ -68,6 +76,9 @@ struct Runtime {
   void (*ReportError)(Runtime*, const char*, ...);
   void* AddTensors;
   int (*GetNodeAndRegistration)(Runtime*, int, Operation**, Registration**);
+  void* ReplaceNodeSubsetsWithDelegateKernels;
+  int recommended_num_threads;
+  void* (*GetExternalContext)(Runtime*, int type);
 };
 
 // What a tensor of allocation kVariantObject points to. LiteRT calls these in this order.
@@ -76,6 +87,6 @@ struct VariantData {
   virtual VariantData* CloneTo(VariantData* target) const = 0;
 };
 
-static_assert(sizeof(Tensor) == 112 && sizeof(Registration) == 88, "tfkit needs a 64-bit platform");
+static_assert(sizeof(Tensor) == (sizeof(void*) == 8 ? 112 : 64), "LiteRT's tensors are an array");
 
 }  // namespace tk::host::lite

@@ -7,8 +7,9 @@ namespace tk::host {
 
 class Flex {
  public:
-  enum Type { kNull = 0, kInt = 1, kUint = 2, kFloat = 3, kKey = 4, kString = 5, kMap = 9,
-              kVector = 10, kIntVector = 11, kStringVector = 15, kBlob = 25, kBool = 26,
+  enum Type { kNull = 0, kInt = 1, kUint = 2, kFloat = 3, kKey = 4, kString = 5,
+              kIndirectInt = 6, kIndirectFloat = 8, kMap = 9, kVector = 10, kIntVector = 11,
+              kStringVector = 15, kIntPair = 16, kFloatQuad = 24, kBlob = 25, kBool = 26,
               kBoolVector = 36 };
 
   int type = kNull;
@@ -22,7 +23,7 @@ class Flex {
   }
 
   bool is_typed_vector() const {
-    return (type >= kIntVector && type <= kStringVector) || type == kBoolVector;
+    return (type >= kIntVector && type <= kFloatQuad) || type == kBoolVector;
   }
   bool is_vector() const { return type == kVector || is_typed_vector(); }
   bool is_text() const { return type == kKey || type == kString || type == kBlob; }
@@ -61,6 +62,7 @@ class Flex {
 
   // Of a vector or a map.
   size_t size() const {
+    if (has_fixed_size()) return 2 + (type - kIntPair) / 3;
     const uint64_t count = read(target() - width_, width_);
     if (count > buffer_.size()) malformed();
     return count;
@@ -68,8 +70,11 @@ class Flex {
 
   Flex operator[](size_t index) const {
     const size_t start = target(), at = start + index * width_;
-    if (!is_typed_vector()) return Flex(buffer_, at, width_, read(start + size() * width_ + index, 1));
-    const int element = type == kBoolVector ? kBool : std::min(type - kIntVector + kInt, int(kKey));
+    if (!is_typed_vector())
+      return Flex(buffer_, at, width_, read(start + size() * width_ + index, 1)).direct();
+    const int element = type == kBoolVector ? kBool
+                        : has_fixed_size()  ? kInt + (type - kIntPair) % 3
+                                            : std::min(type - kIntVector + kInt, int(kKey));
     Flex item(buffer_, at, width_, element << 2);
     item.has_length_ = type == kStringVector;
     return item;
@@ -93,11 +98,20 @@ class Flex {
       : type(packed >> 2), buffer_(buffer), at_(at), parent_width_(parent_width),
         width_(size_t{1} << (packed & 3)) {}
 
+  // Two, three or four numbers. The types go: int, uint and float pairs, then triples, then quads.
+  bool has_fixed_size() const { return type >= kIntPair && type <= kFloatQuad; }
+
+  // The number that an indirect one points to; any other value as it is.
+  Flex direct() const {
+    if (type < kIndirectInt || type > kIndirectFloat) return *this;
+    return Flex(buffer_, target(), width_, (type - kIndirectInt + kInt) << 2);
+  }
+
   [[noreturn]] static void malformed() { raise(TK_REFUSED, "its options are a malformed flexbuffer"); }
 
-  Bytes span(size_t start, size_t size) const {
+  Bytes span(size_t start, uint64_t size) const {
     if (start > buffer_.size() || size > buffer_.size() - start) malformed();
-    return {buffer_.data() + start, size};
+    return {buffer_.data() + start, size_t(size)};
   }
 
   __attribute__((noinline)) uint64_t read(size_t at, size_t width) const {

@@ -18,9 +18,16 @@ inline std::vector<int64_t> dtypes_of(const Runtime* runtime, const Ints* tensor
   return dtypes;
 }
 
+// XNNPACK and TensorFlow's Flex delegate claim nodes by name, so a bound node gets this prefix.
+inline constexpr Bytes kBoundPrefix = "tfkit:";
+// The op of a slot that only reports that nobody has a kernel. XNNPACK is welcome to its nodes.
+inline constexpr Bytes kUnresolvedOp = "Unresolved";
+
 class CustomNode final : public Node {
  public:
   using Node::Node;
+
+  std::string name;  // what LiteRT calls the node
 
   static void free(Runtime*, void* node) { delete static_cast<CustomNode*>(node); }
 
@@ -72,8 +79,8 @@ class CustomNode final : public Node {
   }
 
   void check_omitted_inputs() const {
-    for (int slot = 0; slot < operation_->inputs->size; slot++)
-      if (operation_->inputs->data[slot] < 0) raise(TK_REFUSED, "the node omits input %d", slot);
+    for (int index = 0; index < operation_->inputs->size; index++)
+      if (operation_->inputs->data[index] < 0) raise(TK_REFUSED, "the node omits input %d", index);
   }
 
   void configure(Instance& instance) override {
@@ -81,9 +88,24 @@ class CustomNode final : public Node {
     const auto outputs = dtypes_of(runtime_, operation_->outputs);
     read_attrs(instance.attrs, instance.option_bytes(), inputs, outputs);
     instance.lay_out();
+    confine_resource(instance);
     const OpDef& op = instance.definition->op;
     check_tensors("input", op.inputs, instance.input_starts, instance.input_dtypes, inputs);
     check_tensors("output", op.outputs, instance.output_starts, instance.output_dtypes, outputs);
+  }
+
+  // Nodes find a table by its container and shared name. Each interpreter is a container, and is
+  // known by the one CPU context that its subgraphs share.
+  void confine_resource(Instance& instance) const {
+    const OpDef& op = instance.definition->op;
+    const int index = op.attr_index("container");
+    if (index < 0 || op.attrs[index].kind != TK_ATTR_STRING || op.attrs[index].is_list ||
+        !instance.num_outputs || instance.output_dtypes[0] != TK_RESOURCE)
+      return;
+    char* text = instance.attrs.arena.make<char>(32);
+    const size_t size = snprintf(text, 32, "%p", runtime_->GetExternalContext(runtime_, kCpuBackendContext));
+    const tk_string container{text, size};
+    instance.attrs[index].strings = instance.attrs.arena.copy(&container, 1);
   }
 
   TK_COLD static void check_tensors(const char* role, const Args& args, const int32_t* starts,
@@ -91,12 +113,12 @@ class CustomNode final : public Node {
     if (size_t(starts[args.count]) != actual.size())
       raise(TK_REFUSED, "the op declares %d %ss, but the node has %zu", starts[args.count], role,
             actual.size());
-    for (size_t slot = 0; slot < actual.size(); slot++) {
-      const char* expected = dtype_info(declared[slot]).name;
-      const char* found = dtype_info(actual[slot]).name;
+    for (size_t index = 0; index < actual.size(); index++) {
+      const char* expected = dtype_info(declared[index]).name;
+      const char* found = dtype_info(actual[index]).name;
       if (strcmp(expected + (*expected == 'q'), found))  // LiteRT holds qint8 as int8
         raise(TK_REFUSED, "%s is declared %s, but the node's tensor is %s",
-              slot_name(role, args, starts, slot).c_str(), expected, found);
+              tensor_name(role, args, starts, index).c_str(), expected, found);
     }
   }
 
@@ -106,28 +128,36 @@ class CustomNode final : public Node {
   NodeCall call_;
 };
 
-// Give LiteRT the address of `delegate`. `resolve` returns no slot to leave a node alone.
+// Give LiteRT the address of `delegate`. A Resolve function returns no slot to leave a node alone.
 struct Binder {
   using Resolve = std::shared_ptr<Slot> (*)(void* user, Runtime*, Operation*, const char* name);
 
   // Without kAllowDynamicTensors, unresolved nodes would be prepared before the delegate runs.
   Delegate delegate{this, bind_all, {}, kAllowDynamicTensors, nullptr};
-  Resolve resolve = nullptr;
+  Resolve resolve = nullptr;  // is asked about the nodes that have no kernel
+  Resolve replace = nullptr;  // and this, if it is set, about those that LiteRT has one for
   void* user = nullptr;
   void (*adopt)(const Binder&, Runtime*, Operation*, Registration*) = nullptr;  // resolved nodes
 
   bool bind(Runtime* runtime, Operation* node, Registration* op) const {
-    if (op->builtin_code != kCustomOp || !op->custom_name || op->prepare || op->external ||
-        node->user_data)
-      return false;
-    std::shared_ptr<Slot> slot = resolve(user, runtime, node, op->custom_name);
+    if (op->builtin_code != kCustomOp || !op->custom_name) return false;
+    const Bytes name = op->custom_name;
+    const Resolve find = op->prepare || op->external || node->user_data ? replace : resolve;
+    if (!find || name.substr(0, kBoundPrefix.size()) == kBoundPrefix) return false;
+    std::shared_ptr<Slot> slot = find(user, runtime, node, op->custom_name);
     if (!slot) return false;
-    node->user_data = new CustomNode(slot, Bytes(node->options, node->options ? node->options_size : 0));
+    auto bound = std::make_unique<CustomNode>(
+        slot, Bytes(node->options, node->options ? node->options_size : 0));
+    if (slot->load()->op.name != kUnresolvedOp || name.substr(0, 4) == "Flex")
+      bound->name = kBoundPrefix;
+    op->custom_name = bound->name.append(name).c_str();
+    if (op->free && node->user_data) op->free(runtime, node->user_data);
+    node->user_data = bound.release();
     op->free = CustomNode::free;
     op->prepare = CustomNode::prepare;
     op->invoke = CustomNode::invoke;
-    // TensorFlow's Flex delegate, where there is one, claims nodes by name whenever it is applied.
-    while (!strncmp(op->custom_name, "Flex", 4)) op->custom_name += 4;
+    op->profiling_string = op->external = nullptr;
+    op->inplace_operator = 0;
     return true;
   }
 
