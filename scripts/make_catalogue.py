@@ -6,7 +6,6 @@ It needs tensorflow-text too: python scripts/make_catalogue.py
 import collections
 import json
 import re
-import textwrap
 import zlib
 from pathlib import Path
 from typing import Any
@@ -24,14 +23,6 @@ DATA = Path(__file__).resolve().parent.parent / "tfkit" / "_spec" / "data"
 # The registry doesn't record which kernel-less ops a graph pass expands on a CPU.
 REWRITTEN = {"AccumulateNV2"}
 
-# An `Args:` entry opens with sentences that only restate the spec.
-_CODE = r"`(?:\"(?:[^\"\\]|\\.)*\"|[^`])*`"
-_SENTENCE = rf"(?:{_CODE}|[^`.])*\."
-RESTATED_SPEC = re.compile(
-    rf"{_SENTENCE}(\s+(Must be one of the following types|Must have the same type as"
-    rf"|Has the same type as|Defaults to(?= `)){_SENTENCE})*"
-)
-
 
 def registered_ops() -> dict[str, Any]:
     data = pywrap_tf_session.TF_GetBuffer(pywrap_tf_session.TF_GetAllOpList())
@@ -40,24 +31,25 @@ def registered_ops() -> dict[str, Any]:
     }
 
 
-def add_docs(op: Any, docstring: str) -> None:
-    """Fill in what `op` lacks from the docstring of its `tf.raw_ops` function."""
-    prose, _, sections = docstring.rpartition("\n  Args:\n")
-    summary, _, description = prose.partition("\n")
-    if not op.summary and "add doc" not in summary:
-        op.summary = summary.strip()
-    if not op.description:
-        op.description = re.sub(r"(?m)^  ", "", description).strip("\n").rstrip()
-    entries = re.findall(r"(?m)^    (\w+): (.*(?:\n(?:      .*|(?=\n+      )))*)", sections)
-    docs = {name: entry_doc(text) for name, text in entries if name != "name"}
-    for item in (*op.input_arg, *op.output_arg, *op.attr):
-        item.description = item.description or docs.get(item.name, docs.get(f"{item.name}_", ""))
+def wrapper_files() -> dict[str, str]:
+    """For each op that has a generated Python function, that function's file in the wheel."""
+    root = Path(tf.__file__).parent
+    return {
+        name: path.relative_to(root).as_posix()
+        for path in sorted(root.rglob("*_op*.py"))
+        for name in re.findall(r'tf_export\("raw_ops\.(\w+)"\)', path.read_text())
+    }
 
 
-def entry_doc(text: str) -> str:
-    restated = RESTATED_SPEC.match(text)
-    first, _, rest = text[restated.end() if restated else 0 :].partition("\n")
-    return f"{first.strip()}\n{textwrap.dedent(rest)}".strip()
+def remove_prose(op: Any) -> bool:
+    """Returns whether there was any."""
+    before = op.ByteSize()
+    for item in (op, *op.input_arg, *op.output_arg, *op.attr):
+        item.ClearField("description")
+    op.ClearField("summary")
+    if op.HasField("deprecation"):
+        op.deprecation.ClearField("explanation")
+    return op.ByteSize() < before
 
 
 def kernels_by_op() -> dict[str, list[Any]]:
@@ -105,22 +97,21 @@ def main() -> None:
     import tensorflow_text
 
     op_defs = bytearray()
-    rows = {}
+    rows, homes = {}, wrapper_files()
+    files = sorted({homes[name] for name in ops.keys() & homes.keys()})
+    prose_in_registry = [name for name, op in ops.items() if remove_prose(op)]
     for name, op in ops.items():
-        if function := getattr(tf.raw_ops, name, None):
-            add_docs(op, function.__doc__)
         start = len(op_defs)
         op_defs += op.SerializeToString(deterministic=True)
-        rows[name] = [start, len(op_defs), support(name, op_kernels[name]), int(bool(function))]
+        is_public = int(hasattr(tf.raw_ops, name))
+        file = files.index(homes[name]) if name in homes else -1
+        rows[name] = [start, len(op_defs), support(name, op_kernels[name]), is_public, file]
     index = {
         "tensorflow": tf.__version__,
         "tensorflow_text": tensorflow_text.__version__,
         "ops": rows,
-        "removed": {
-            name: [op.deprecation.version, op.deprecation.explanation]
-            for name, op in ops.items()
-            if op.HasField("deprecation")
-        },
+        "wrapper_files": files,
+        "prose_in_registry": prose_in_registry,
         "text_ops": sorted(registered_ops().keys() - ops.keys()),
     }
     constraints = {name: found for name in ops if (found := cpu_constraints(op_kernels[name]))}

@@ -10,6 +10,7 @@ from spec.cases import ACCEPTED, attr, parse, spec_strings
 from support import is_catalogues_release, run_python
 from tensorflow.core.framework import op_def_pb2
 
+import tfkit
 from tfkit import OpSpec
 from tfkit._spec import catalogue
 from tfkit._spec.attr_values import encode_attr
@@ -106,6 +107,8 @@ def test_the_catalogue_is_the_wheels_registry(registries):
     assert catalogue.names() == tuple(sorted(registries[0]))
     assert set(catalogue.public_names()) == {name for name in dir(tf.raw_ops) if name[0] != "_"}
     for name, op_def in registries[0].items():
+        if op_def.HasField("deprecation"):
+            op_def.deprecation.ClearField("explanation")
         assert catalogue.find(name)._with_doc("") == OpSpec.from_op_def(op_def)._with_doc("")
 
 
@@ -139,7 +142,9 @@ def test_kernel_less_ops_run_only_where_the_catalogue_says():
     with pytest.raises(tf.errors.NotFoundError):
         segment_sum()
 
-    version, advice = catalogue.removal("BatchCholesky")
+    op = tfkit.get_op("BatchCholesky")
+    version, advice = op.spec.to_op_def().deprecation.version, "Use Cholesky instead."
+    assert advice in str(op._describe())
     with pytest.raises(
         tf.errors.UnimplementedError, match=f"removed in version {version}. {advice}"
     ):

@@ -1,9 +1,14 @@
 import pytest
+from support import is_catalogues_release, run_python
 
 from tfkit._arrays.dtypes import as_dtype
 from tfkit._spec import catalogue
+from tfkit._spec.protos import message_class
+
+same_release = pytest.mark.skipif(not is_catalogues_release(), reason="its docs may differ")
 
 
+@same_release
 def test_docs_come_from_the_raw_ops_docstrings():
     spec = catalogue.find("Pack")
     assert spec.summary == "Packs a list of `N` rank-`R` tensors into one rank-`(R+1)` tensor."
@@ -16,14 +21,33 @@ def test_docs_come_from_the_raw_ops_docstrings():
     assert catalogue.find("Unique").inputs[0].description == "1-D."
 
 
+@same_release
 def test_placeholder_docstrings_give_no_summary():
     assert sum(bool(catalogue.find(name).summary) for name in catalogue.public_names()) == 1287
+
+
+def test_the_data_holds_no_prose():
+    stored = catalogue._inflated(catalogue.OP_DEFS)
+    for start, end, *_ in catalogue._OPS.values():
+        op = message_class("OpDef").FromString(stored[start:end])
+        items = (op, *op.attr, *op.input_arg, *op.output_arg)
+        assert not any([op.summary, op.deprecation.explanation, *(i.description for i in items)])
+
+
+def test_docs_need_tensorflow_running_only_for_its_internal_ops():
+    code = """
+        import sys, tfkit
+        assert "hyperbolic sine" in tfkit.get_op("Sinh").spec.summary
+        assert "tensorflow" not in sys.modules
+        assert "argument" in tfkit.get_op("_Arg").spec.summary
+    """
+    run_python(code)
 
 
 def test_an_unknown_op_has_no_facts():
     assert not catalogue.has("Nope")
     assert not catalogue.has_kernel("Nope")
-    assert catalogue.find("Nope") is catalogue.support("Nope") is catalogue.removal("Nope") is None
+    assert catalogue.find("Nope") is catalogue.support("Nope") is None
     assert catalogue.kernel_dtypes("Nope") == {}
 
 

@@ -35,7 +35,8 @@ class OpList(Drawn):
     def _data(self) -> list[dict[str, str]]:
         def row(name: str) -> dict[str, str]:
             own = registry.user_op(name)
-            spec = own.spec if own else catalogue.find(name) or registry.get_op(name).spec
+            listed = None if own or name[0] == "_" else catalogue.find(name)
+            spec = listed or registry.get_op(name).spec
             owners = {"yours": own, "bundled": name in bundled.MODULES}
             owners["TensorFlow"] = catalogue.has(name)
             source = ", ".join(owner for owner, has_it in owners.items() if has_it)

@@ -11,6 +11,7 @@ from tfkit._ops.bodies import NativeBody
 from tfkit._ops.definition import Definition
 from tfkit._spec import catalogue
 from tfkit._spec.op_spec import OpSpec
+from tfkit._spec.protos import message_class
 
 _SUPPORT = {
     "xla": "runs on a CPU only under jit_compile",
@@ -58,8 +59,8 @@ def _tensorflow_facts(spec: OpSpec) -> list[tuple[str, Cell]]:
         for name, taken in catalogue.kernel_dtypes(spec.name).items()
         if taken
     ]
-    if removal := catalogue.removal(spec.name):
-        facts.append(("removed", Text(removal[1], "warn")))
+    if reason := message_class("OpDef").FromString(spec._other_fields).deprecation.explanation:
+        facts.append(("removed", Text(reason, "warn")))
     return facts
 
 

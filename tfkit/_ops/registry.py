@@ -10,6 +10,7 @@ from tfkit._errors import NotFoundError
 from tfkit._ops.bundled import MODULES
 from tfkit._ops.definition import Definition, loading_bundled
 from tfkit._ops.op import Op, by_tensorflow_name, definition_lock, not_converted
+from tfkit._runtimes.stderr import import_tensorflow
 from tfkit._spec import catalogue
 from tfkit._spec.op_spec import OpSpec
 from tfkit._user_code import notice
@@ -32,6 +33,8 @@ def get_op(name: str) -> Op:
     """
     if not isinstance(name, str):
         raise NotFoundError(f"get_op takes an op's name, not a {type(name).__name__}")
+    if catalogue.has_prose_in_registry(name):
+        import_tensorflow()
     if found := find_op(name) or tensorflow_op(name):
         return found
     names = {known.lower(): known for known in op_names()}
@@ -91,8 +94,9 @@ def tensorflow_spec(name: str) -> OpSpec | None:
     from tfkit._runtimes.tensorflow.op_registry import registered_spec
 
     live = registered_spec(name)
-    same = live and listed and live._with_doc("") == listed._with_doc("")
-    return listed if same else live or listed  # only the catalogue has docs
+    if live and catalogue.has_prose_in_registry(name):
+        live = OpSpec.from_op_def(sys.modules["tensorflow"].Graph().op_def_for_type(name))
+    return catalogue.documented(name, live._serialize()) if live else listed
 
 
 def tensorflow_op(name: str) -> Op | None:

@@ -1,6 +1,6 @@
-"""TensorFlow's own ops, without TensorFlow: their specs, docs and CPU kernels.
+"""TensorFlow's own ops, without TensorFlow: their specs and CPU kernels.
 
-scripts/make_catalogue.py writes the data. Each file is read on first need.
+scripts/make_catalogue.py writes the data. It holds no prose: docs come from the installed wheel.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ with open(INDEX, "rb") as _file:
     _index = json.load(_file)
 
 VERSION: str = _index["tensorflow"]
-_OPS: dict[str, list[Any]] = _index["ops"]  # name: [start, end, support, is public]
+_OPS: dict[str, list[Any]] = _index["ops"]  # name: [start, end, support, is public, its file]
 
 
 def names() -> tuple[str, ...]:
@@ -56,18 +56,26 @@ def find(name: str) -> OpSpec | None:
     return _spec(name) if name in _OPS else None
 
 
+def documented(name: str, op_def: bytes) -> OpSpec:
+    """The spec in an OpDef. If that has no docs, it gets those of the op's Python function."""
+    from tfkit._spec.op_spec import OpSpec
+    from tfkit._spec.protos import message_class
+    from tfkit._spec.wheel_docs import add_docs
+
+    message = message_class("OpDef").FromString(op_def)
+    if name in _OPS and _OPS[name][4] >= 0 and not message.summary:
+        add_docs(message, _index["wrapper_files"][_OPS[name][4]])
+    return OpSpec.from_op_def(message)
+
+
+def has_prose_in_registry(name: str) -> bool:
+    """Whether only a running TensorFlow has all of the op's docs, or why it was removed."""
+    return name in _index["prose_in_registry"]
+
+
 def support(name: str) -> Support | None:
     """Where the op can run; None if it is not in the catalogue."""
     return _OPS[name][2] if name in _OPS else None
-
-
-def removal(name: str) -> tuple[int, str] | None:
-    """The GraphDef version from which TensorFlow refuses the op, and what to use instead.
-
-    Graphs with an older producer version still run it, if it has a kernel.
-    """
-    row = _index["removed"].get(name)
-    return (row[0], row[1]) if row else None
 
 
 def has_kernel(name: str, attrs: Mapping[str, Any] | None = None) -> bool:
@@ -99,10 +107,8 @@ def kernel_dtypes(name: str) -> dict[str, tuple[DType, ...]]:
 
 @functools.cache
 def _spec(name: str) -> OpSpec:
-    from tfkit._spec.op_spec import OpSpec
-
     start, end = _OPS[name][:2]
-    return OpSpec._deserialize(_inflated(OP_DEFS)[start:end])
+    return documented(name, _inflated(OP_DEFS)[start:end])
 
 
 @functools.cache
