@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from tfkit._inference.api import infer
     from tfkit._inference.result import Inference
     from tfkit._libraries.api import build_library
+    from tfkit._lowering.api import lower
+    from tfkit._lowering.report import LoweringReport
     from tfkit._models.api import load
     from tfkit._models.model import Model
     from tfkit._models.signature import Signature
@@ -56,6 +58,7 @@ _HOMES = {
     "CheckFailed": "_checking.reports",
     "Inference": "_inference.result",
     "Kernel": "_ops.kernel",
+    "LoweringReport": "_lowering.report",
     "Model": "_models.model",
     "Op": "_ops.op",
     "OpSpec": "_spec.op_spec",
@@ -74,6 +77,7 @@ _HOMES = {
     "implements": "_ops.api",
     "infer": "_inference.api",
     "load": "_models.api",
+    "lower": "_lowering.api",
     "op": "_ops.api",
     "save": "_saving.api",
     "sweep": "_sweeps.api",
@@ -94,6 +98,7 @@ __all__ = [
     "InferenceError",
     "Kernel",
     "KernelError",
+    "LoweringReport",
     "Model",
     "ModelError",
     "NotFoundError",
@@ -117,6 +122,7 @@ __all__ = [
     "implements",
     "infer",
     "load",
+    "lower",
     "op",
     "save",
     "sweep",

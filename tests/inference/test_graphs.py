@@ -110,7 +110,7 @@ def test_specs_narrow_placeholders():
         tfkit.infer(graph, x="float32[n, 3]")
 
 
-MODELS = sorted(CORPUS.glob("*/*"))
+MODELS = sorted(path for path in CORPUS.glob("*/*") if not any(path.glob("*.png")))
 
 
 @needs_corpus

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import copyreg
 import dataclasses
+import dis
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from types import FrameType
 from typing import Any, overload
 
 from tfkit._errors import NotFoundError, SpecError
 from tfkit._ops import pickles, registry
-from tfkit._ops.bodies import NativeBody, PythonBody
+from tfkit._ops.bodies import NativeBody, PythonBody, Source
 from tfkit._ops.definition import Definition, loading_bundled
 from tfkit._ops.kernel import PythonCallable, is_empty
 from tfkit._ops.op import Op, not_converted
@@ -27,7 +30,7 @@ copyreg.pickle(Op, pickles.reduce_op)
 @overload
 def op(kernel: PythonCallable, /, **options: Any) -> Op: ...
 @overload
-def op(*, name: str, native: str, **options: Any) -> Op: ...
+def op(*, name: str, native: Source, **options: Any) -> Op: ...
 @overload
 def op(**options: Any) -> Callable[[PythonCallable], Op]: ...
 @not_converted  # type: ignore[misc]
@@ -42,7 +45,7 @@ def op(
     name: str | None = None,
     stateful: bool | None = None,
     types: Any = None,
-    native: str | None = None,
+    native: Source | None = None,
     checked: bool = True,
 ) -> Op | Callable[[PythonCallable], Op]:
     """Defines an op from a function or a `Kernel` subclass. Defining it again replaces it.
@@ -59,8 +62,8 @@ def op(
         Makes a node's calls serial, and keeps it from being folded into a constant.
     types : str or callable, optional
         A full-type rule or helper from `tfkit.fulltype`, for `tfkit.infer`.
-    native : str, optional
-        Cython source. With `name`, no function is needed: this returns the op.
+    native : str or path, optional
+        Cython source, or a ``.pyx`` file. With `name`, no function is needed: this returns the op.
     checked : bool
         Whether the native kernel's indexing is bounds-checked.
 
@@ -103,7 +106,7 @@ def op(
 
 
 @overload
-def implements(name: str, *, native: str, **options: Any) -> Op: ...
+def implements(name: str, *, native: Source, **options: Any) -> Op: ...
 @overload
 def implements(name: str, **options: Any) -> Callable[[PythonCallable], Op]: ...
 @not_converted  # type: ignore[misc]
@@ -112,7 +115,7 @@ def implements(
     *,
     shapes: str | None = None,
     supports: Mapping[str, Sequence[Any]] | None = None,
-    native: str | None = None,
+    native: Source | None = None,
     checked: bool = True,
 ) -> Op | Callable[[PythonCallable], Op]:
     """Gives LiteRT a kernel for an op that TensorFlow has. TensorFlow keeps its own.
@@ -126,8 +129,8 @@ def implements(
     supports : mapping, optional
         For type and string attrs, the values that the kernel handles, such as
         ``{"T": ["float32"]}``. A node with any other goes to the next kernel in line.
-    native : str, optional
-        Cython source. With it, no function is needed: this returns the op.
+    native : str or path, optional
+        Cython source, or a ``.pyx`` file. With it, no function is needed: this returns the op.
     checked : bool
         Whether the native kernel's indexing is bounds-checked.
 
@@ -155,25 +158,43 @@ def implements(
     return decorate if native is None else _native_only(decorate)
 
 
-def _native_only(decorate: Callable[[PythonCallable | None], Op]) -> Op:
+def _native_only(decorate: Callable[[PythonCallable | None], Op]) -> Any:
     """An op that is complete, though its call may yet turn out to be a decorator's."""
-    made = decorate(None)
+    from tfkit._native.toolchain import NoCompilerError
+
+    try:
+        made = decorate(None)
+    except NoCompilerError:
+        if _is_about_to_decorate(sys._getframe(2)):
+            return decorate  # the function under the decorator may stand in
+        raise
     made._add_python_kernel = decorate
     return made
+
+
+def _is_about_to_decorate(frame: FrameType) -> bool:
+    """Whether the frame makes a function before it uses the result of its current call."""
+    later = (
+        step.opname for step in dis.get_instructions(frame.f_code) if step.offset > frame.f_lasti
+    )
+    uses = ("MAKE_FUNCTION", "STORE_", "POP_TOP", "RETURN_")
+    return next(name for name in later if name.startswith(uses)) == "MAKE_FUNCTION"
 
 
 def _definition(
     spec: OpSpec,
     body: PythonCallable | None,
     shapes: str | None,
-    native: str | None,
+    native: Source | None,
     types: Any,
     checked: bool,
 ) -> Definition:
     _check_runnable(spec)
     rule = None if shapes is None else ShapeRule.parse(shapes, spec)
-    compiled = None if native is None else NativeBody.build(spec, native, checked)
-    python = None if body is None or (compiled and is_empty(body)) else PythonBody(body)
+    python = None if body is None or (native is not None and is_empty(body)) else PythonBody(body)
+    compiled = None
+    if native is not None:
+        compiled = NativeBody.build_or_warn(spec, native, checked, has_python=python is not None)
     types = as_type_function(types, spec)
     definition = Definition(spec, rule, types=types, is_bundled=loading_bundled.get())
     return definition.with_bodies(compiled, python)

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
 from tfkit._ops.kernel import PythonCallable, attr_binder, kernel_attr, python_kernel
 from tfkit._runtimes.stderr import import_tensorflow
 from tfkit._spec import nodes
 from tfkit._spec.op_spec import OpSpec
+from tfkit._user_code import notice
 
 if TYPE_CHECKING:
     from tfkit._native.kernel import NativeKernel
+
+Source: TypeAlias = str | os.PathLike[str]  # Cython, or the path of a .pyx file
 
 
 class Body(Protocol):
@@ -68,14 +72,29 @@ class NativeBody:
     how_to_add: ClassVar[str] = "register_native or %%kernel"
 
     @classmethod
-    def build(cls, spec: OpSpec, source: str, checked: bool) -> NativeBody:
+    def build(cls, spec: OpSpec, source: Source, checked: bool) -> NativeBody:
         from tfkit._native.kernel import load_kernel
 
         return cls(load_kernel(spec, source, checked=checked))
 
+    @classmethod
+    def build_or_warn(
+        cls, spec: OpSpec, source: Source, checked: bool, *, has_python: bool
+    ) -> NativeBody | None:
+        """None if there is no compiler, and a Python kernel can stand in."""
+        from tfkit._native.toolchain import NoCompilerError
+
+        try:
+            return cls.build(spec, source, checked)
+        except NoCompilerError as error:
+            if not has_python:
+                raise
+            notice(f"{spec.name} runs its Python kernel, since it can't be compiled: {error}")
+            return None
+
     @property
     def code(self) -> tuple[str, bool]:
-        return self.kernel.source, self.kernel.checked
+        return self.kernel.snapshot, self.kernel.checked
 
     def covers(self, attrs: Mapping[str, Any]) -> bool:
         return self.kernel.covers(attrs)

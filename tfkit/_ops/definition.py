@@ -37,6 +37,9 @@ class Definition:
         """What a node may run. For TensorFlow's op, its own kernel comes before a decomposition."""
         return self.kernels if self.implements or self.body("python") else self.bodies
 
+    def without(self, kind: str) -> Definition:
+        return replace(self, bodies=tuple(body for body in self.bodies if body.kind != kind))
+
     def with_bodies(self, *bodies: Body | None) -> Definition:
         """Each one takes the place of any of its kind."""
         by_kind = {body.kind: body for body in (*self.bodies, *bodies) if body}

@@ -18,7 +18,7 @@ from tfkit._core.kernels.host import Slot
 from tfkit._display import Card, Drawn
 from tfkit._errors import ArgumentError, NotFoundError, RefusedError, SpecError
 from tfkit._ops.arguments import Caller
-from tfkit._ops.bodies import KINDS, Body, Decomposition, NativeBody
+from tfkit._ops.bodies import KINDS, Body, Decomposition, NativeBody, Source
 from tfkit._ops.card import op_card
 from tfkit._ops.definition import Definition, loading_bundled
 from tfkit._ops.infer_shapes import OwnShapes
@@ -180,18 +180,17 @@ class Op(Drawn):
         with definition_lock:
             definition = self._definition or Definition(self.spec, implements=True)
             if self._is_new and (python := definition.body("python")) and is_empty(python.code):
-                rest = tuple(each for each in definition.bodies if each is not python)
-                definition = dataclasses.replace(definition, bodies=rest)
+                definition = definition.without("python")
             self._define(definition.with_bodies(body))
 
     @not_converted
-    def register_native(self, source: str, *, checked: bool = True) -> None:
+    def register_native(self, source: Source, *, checked: bool = True) -> None:
         """Compiles a Cython kernel, and uses it in every runtime from now on.
 
         Parameters
         ----------
-        source : str
-            Cython that defines ``invoke``.
+        source : str or path
+            Cython that defines ``invoke``, or a ``.pyx`` file that does.
         checked : bool
             Whether indexing is bounds-checked.
         """
@@ -206,9 +205,12 @@ class Op(Drawn):
                 f"{self.name} is bundled with tfkit, and a saved model wouldn't carry a change to "
                 f"it; define your own in its place, with tfkit.{usage}, native=source)"
             )
-        native = NativeBody.build(self._definition.spec, source, checked)
+        python = self._body("python")
+        native = NativeBody.build_or_warn(
+            self._kernel_spec, source, checked, has_python=python and not is_empty(python.code)
+        )
         with definition_lock:
-            self._define(self._definition.with_bodies(native))
+            self._define(self._definition.without("native").with_bodies(native))
 
     @property
     def _is_stock(self) -> bool:

@@ -83,6 +83,8 @@ class _Bindings:
 
     def bind(self, key: _Key, part: Sizes, position: int, *, is_run: bool) -> None:
         old, source = self.bound.get(key, (None, position))
+        if source is None and old == (-1,):  # as in the hosts, an attr of -1 fits any size
+            old = None
         if conflict(old, part):
             was, now = (format_sizes(s) if is_run else format_sizes(s)[1:-1] for s in (old, part))
             giver = "the attr" if source is None else f"input {source}"
