@@ -1,0 +1,1 @@
+"""Looks inside a model: every node's output, its layer, and its time."""
