@@ -106,7 +106,7 @@ def find_recipe(name: str, own: Mapping[str, Op]) -> Recipe:
     is_users_own = users is not None and users._is_new and not registry.bundled_op(name)
     if not is_users_own and (function := decompositions.bundled_decomposition(name)):
         spec = registry.tensorflow_spec(name) or getattr(registry.bundled_op(name), "spec", None)
-        lost = getattr(decompositions, "UNCHECKED", {}).get(name)
+        lost = decompositions.UNCHECKED.get(name)
         return Recipe(Decomposition(function), spec, "tfkit's decomposition", lost)
     raise Declined(_next_step(name, users, is_carried=carried is not None))
 
@@ -172,6 +172,7 @@ def _converter(tf: Any, function: Any) -> Any:
     # Without a trackable object the converter keeps the order of inputs and outputs.
     converter = tf.lite.TFLiteConverter([function])
     converter.allow_custom_ops = True
+    converter.canonicalizing_inf_as_min_max_float = False
     converter.target_spec.supported_ops = [
         tf.lite.OpsSet.TFLITE_BUILTINS,
         tf.lite.OpsSet.SELECT_TF_OPS,

@@ -26,6 +26,7 @@ _ALIGNMENT = 16
 _LARGEST = 1 << 31  # bytes, of a flatbuffer or of the appended files
 _MOST_SUBGRAPHS = 10_000
 _DEEPEST = 50
+_VARIANT = dtypes.VARIANT._lite_schema
 _RUNTIME_VERSION = b"min_runtime_version"
 _BUILTIN_NAMES = {code: n for n, code in vars(schema.BuiltinOperator).items() if n.isupper()}
 # These list nodes and tensors by number, so any edit makes them wrong. Runtimes do without them.
@@ -223,6 +224,10 @@ class EditableModel:
             check("tensor", subgraph.inputs + subgraph.outputs, tensors)
             if any(tensor.type not in dtypes.BY_LITE_SCHEMA for tensor in tensors):
                 raise FormatError("the model has a tensor of a type that tfkit doesn't know")
+            written = subgraph.inputs + [t for node in subgraph.operators for t in node.outputs]
+            lists = [t for t in written if 0 <= t < len(tensors) and tensors[t].type == _VARIANT]
+            if len(set(lists)) < len(lists):
+                raise FormatError("the model is damaged: two nodes write one tensor")
             for node in subgraph.operators:
                 check("operator code", [node.opcodeIndex], root.operatorCodes)
                 check("subgraph", callees(node), root.subgraphs)

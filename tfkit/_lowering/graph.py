@@ -25,8 +25,9 @@ UNKNOWN = -1  # a size that the file leaves open
 # The builtins that are added here need at most TensorFlow Lite 1.15, but for these.
 _OLDEST_RUNTIME = (1, 15, 0)
 _NEWER = {
+    ("BITCAST", 1): (2, 13, 0),
+    ("SELECT_V2", 1): (2, 2, 0),
     ("DYNAMIC_UPDATE_SLICE", 1): (2, 9, 0),
-    ("MUL", 5): (2, 6, 0),
     ("PAD", 4): (2, 6, 0),
     ("SLICE", 5): (2, 5, 0),
 }
@@ -190,15 +191,13 @@ class Graph:
         code = self.model.opcode(getattr(schema.BuiltinOperator, name), version)
         made = make("Operator", opcodeIndex=code, inputs=operands, outputs=list(outputs))
         kind = "Reducer" if name in ("SUM", "REDUCE_MAX") else name.title().replace("_", "")
-        if options or name in ("ADD", "SUB", "MUL", "GATHER", "CONCATENATION"):
+        if options or name in ("ADD", "SUB", "MUL", "DIV", "GATHER", "CONCATENATION"):
             made.builtinOptions = make(f"{kind}Options", **options)
             made.builtinOptionsType = getattr(schema.BuiltinOptions, f"{kind}Options")
         self.append(made)
 
     def _version(self, name: str, inputs: Sequence[int]) -> int:
-        if name == "MUL" and self.dtype(inputs[0]) == "int64":
-            return 5
-        is_deep = len(self.dims(inputs[0]) or ()) > 4
+        is_deep = bool(inputs) and len(self.dims(inputs[0]) or ()) > 4
         return {"SLICE": 5, "PAD": 4}.get(name, 1) if is_deep else 1
 
     def op(
@@ -256,7 +255,7 @@ class Graph:
         tensors = [self._operand(scalar) for scalar in scalars]
         values = [self.value(tensor) for tensor in tensors]
         if all(value is not None for value in values):
-            return self.constant(np.ravel(np.array(values)))
+            return self.constant(values)
         return self.op("PACK", tensors, [len(tensors)], valuesCount=len(tensors))
 
     def static(self, scalar: int) -> int:

@@ -9,6 +9,7 @@ from tfkit._lowering.ledger import Ledger
 from tfkit._lowering.lists import windows
 from tfkit._lowering.lists.dense import DenseLists
 from tfkit._lowering.lists.families import Family, Layout, families, layout_of, list_op, roles
+from tfkit._lowering.lists.ragged import add_shape_list
 from tfkit._ops.decompositions import Declined
 
 _QUADRATIC = (
@@ -24,15 +25,16 @@ def lower_lists(model: EditableModel, ledger: Ledger) -> None:
         names = [model.name(node) for _, node in family.nodes if list_op(model, node)]
         try:
             layout = layout_of(family)
-            if layout.padded:
-                raise Declined("the list's items may differ in shape")
         except Declined as declined:
             for name in names:
                 ledger.refuse(name, str(declined))
             continue
-        _retype(family, layout)
-        layouts |= {(graph.index, tensor): layout for graph, tensor in family.tensors}
-        nodes += [(graph, node, layout) for graph, node in family.nodes]
+        _give_ranks(family, layout)
+        shapes = [add_shape_list(family, layout)] if layout.padded else []
+        for each, its_layout in ((family, layout), *shapes):
+            _retype(each, its_layout)
+            layouts |= {(graph.index, tensor): its_layout for graph, tensor in each.tensors}
+            nodes += [(graph, node, its_layout) for graph, node in each.nodes]
         for name in names:
             ledger.replace(name, "a dense tensor", _unchecked(name, layout))
 
@@ -44,10 +46,9 @@ def lower_lists(model: EditableModel, ledger: Ledger) -> None:
             if carried := {position: layout for position, layout in enumerate(found) if layout}:
                 in_windows.update(map(id, windows.add_windows(graph, loop, carried)))
     for graph, node, layout in nodes:
-        is_long = not 0 < layout.length <= 2 * windows.STEPS[0]
         is_written = list_op(model, node) in ("SetItem", "PushBack", "PopBack")
         is_repeated = graph.index in repeated and node.inputs[0] in graph.inputs
-        if is_long and is_written and is_repeated and id(node) not in in_windows:
+        if windows.is_long(layout) and is_written and is_repeated and id(node) not in in_windows:
             ledger.note(_QUADRATIC)
         DenseLists(graph, layout).replace(node, may_be_empty=id(node) not in in_windows)
 
@@ -58,6 +59,9 @@ def _retype(family: Family, layout: Layout) -> None:
         tensor.type = dtypes.BY_NAME[layout.held_as]._lite_schema
         tensor.variantTensors, tensor.buffer = None, 0
         set_dims(tensor, (layout.length, *layout.row))
+
+
+def _give_ranks(family: Family, layout: Layout) -> None:
     for graph, node in family.nodes:
         for role, index in zip(
             "".join(roles(graph.model, node)), node.inputs + node.outputs, strict=True
@@ -90,8 +94,8 @@ def _unchecked(name: str, layout: Layout) -> str | None:
         return "an index out of range writes to another item"
     if name.endswith("Stack") and is_open:
         return (
-            "items of different shapes may be padded or broadcast, and a list with no item "
-            "written has size 1 for each unknown size"
+            "an item may be repeated to match a larger one, and a list that was never written "
+            "has size 1 for each unknown size"
         )
     if name.endswith("PushBack"):
         return "a list may grow past its max_num_elements"

@@ -100,7 +100,7 @@ class DenseLists:
         """Items that were never written are zeros of the shape that their reader states."""
         if is_static(self.layout.row) or not (sizes := self._stated_sizes(element_shape)):
             return dense
-        return self._fit(dense, self.graph.vector(self.one, *sizes))
+        return self._fit(dense, self.graph.vector(self.one, *sizes), least=1)
 
     @property
     def _is_merged(self) -> bool:
@@ -146,14 +146,17 @@ class DenseLists:
             dense = self.grow(dense, self.one)
         return self.update(dense, row, index)
 
-    def _fit(self, dense: int, shape: int) -> int:
+    def _fit(self, dense: int, shape: int, least: int = 0) -> int:
         """Gives the rows the sizes in `shape`, a vector that starts with 1."""
         graph, dims = self.graph, self.graph.known_dims(dense)
-        if not self.layout.padded:  # this is forty times as fast as BROADCAST_TO
-            one = graph.constant(1, self.layout.held_as)
-            ones = graph.op("FILL", [shape, one], self._dims(1), self.layout.held_as)
-            return graph.op("MUL", [dense, ones], dims)
         rank = [len(dims)]
+        if not self.layout.padded:
+            # BROADCAST_TO is slow, and MUL makes infinities finite. For an item that is too
+            # small this leaves no room, so the write fails.
+            present = graph.op("MAXIMUM", [graph.shape(dense), [1]], rank)
+            times = graph.op("DIV", [shape, present], rank)
+            times = graph.op("MAXIMUM", [times, [1] + [least] * len(dims[1:])], rank)
+            return graph.op("TILE", [dense, times], dims)
         lacking = graph.op(
             "MAXIMUM", [graph.op("SUB", [shape, graph.shape(dense)], rank), [0]], rank
         )

@@ -96,7 +96,7 @@ class Layout:
     def axes(self) -> list[list[int]]:
         """For each axis of a row, the item's axes that it holds. Builtins take only low ranks."""
         every = range(len(self.item))
-        if len(self.item) < 4:
+        if len(self.item) < 4 or self.padded:
             return [[axis] for axis in every]
         runs = itertools.groupby(every, lambda k: k if self.item[k] == UNKNOWN else None)
         return [list(run) for _, run in runs]
@@ -165,7 +165,7 @@ def layout_of(family: Family) -> Layout:
     )
     dtype = kinds.pop() if kinds else family.nodes[0][0].dtype(family.nodes[0][1].inputs[0])
     layout = Layout(dtype, _length(family), item, padded=not is_stacked and not is_static(item))
-    if dtype not in _HELD_AS or len(layout.row) >= _HIGHEST_RANK:
+    if dtype not in _HELD_AS or len(layout.item if layout.padded else layout.row) >= _HIGHEST_RANK:
         raise Declined("the list's items have too many unknown sizes; fix them with shapes=")
     return layout
 

@@ -44,3 +44,14 @@ def linear_forms(graph: Graph) -> Callable[[int], Linear | None]:
             if a and b and not getattr(node.builtinOptions, "fusedActivationFunction", 0):
                 forms[node.outputs[0]] = a + b if name == "ADD" else a + -b
     return linear
+
+
+def slope(body: Graph, form: Linear) -> int | None:
+    """How much a form of a loop's variables changes on each step, if that is constant."""
+    linear, total = linear_forms(body), 0
+    for position, factor in form.factors.items():
+        after = linear(body.outputs[position])
+        if after is None or after.factors != {position: 1}:
+            return None
+        total += factor * after.constant
+    return total

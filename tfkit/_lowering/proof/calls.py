@@ -14,7 +14,7 @@ from tfkit._arrays.tensor_spec import TensorSpec, format_shape
 from tfkit._models.sample_inputs import SIZES, Arrays, accepted_samples
 
 # Long enough, on the batch axis or the next, to cross from one window of a loop to another.
-_LONG_SIZES = ((2, 37, 3, 4, 2, 3), (37, 2, 3, 4, 2, 3), (1, 530, 2, 3, 2, 3), (530, 2, 2, 3, 2, 3))
+_LONG_SIZES = tuple((*pair, 3, 4, 2, 3) for pair in ((2, 300), (300, 2), (1, 2100)))
 _LONGEST_CALL = 3.0  # seconds
 _MOST_ELEMENTS = 1 << 24
 

@@ -86,7 +86,10 @@ class Comparison:
         answers = [each for each in references if not isinstance(each, str)]
         tolerance, largest = Tolerance(inputs=list(call.inputs.values())), 0.0
         for name in answers[0].keys() & result.keys():
-            found = [difference(answer[name], result[name], tolerance) for answer in answers]
+            found = [
+                difference(_unclamped(answer[name]), _unclamped(result[name]), tolerance)
+                for answer in answers
+            ]
             best = min(found, key=lambda each: (each.verdict == "different", each.absolute))
             if best.verdict == "different" and not best.mismatch:
                 if self._is_random(place, name):
@@ -95,7 +98,7 @@ class Comparison:
                     )
                     continue
                 slack = self._slack(place, name, answers)
-                pair = answers[0][name], result[name]
+                pair = _unclamped(answers[0][name]), _unclamped(result[name])
                 if self._is_quantized and pair[0].dtype.name in _QUANTIZED:
                     pair, slack = (widened(pair[0]), widened(pair[1])), slack + 1
                 best = difference(*pair, tolerance, slack)
@@ -160,6 +163,13 @@ class Comparison:
             for call, result in zip(self._refused, results, strict=True)
             if not isinstance(result, str)
         ]
+
+
+def _unclamped(array: Array) -> Array:
+    """Without XNNPACK, LiteRT's arithmetic turns an infinity into the largest float."""
+    if array.dtype != np.float32:
+        return array
+    return np.where(np.abs(array) == np.finfo(np.float32).max, np.copysign(np.inf, array), array)
 
 
 def _how(found: Difference) -> str:

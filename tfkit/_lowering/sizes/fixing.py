@@ -8,6 +8,7 @@ from tfkit._lowering.editable import OMITTED, EditableModel, Node
 from tfkit._lowering.graph import Graph, is_static, set_dims
 from tfkit._lowering.lists.linear import Linear, linear_forms
 from tfkit._lowering.sizes.builtins import Known
+from tfkit._lowering.sizes.growth import reserve_final_lengths
 from tfkit._lowering.sizes.inference import CustomShapes, SizeInference, can_hold
 
 # For each subgraph that a signature runs, the shapes of its input tensors.
@@ -29,6 +30,8 @@ def fix_sizes(model: EditableModel, custom_shapes: CustomShapes) -> list[str]:
         inference.visit(graph, [Known(graph.dims(tensor)) for tensor in graph.inputs])
     for index, facts in inference.found.items():
         _write(Graph(model, index), facts)
+    if reserve_final_lengths(model):
+        return fix_sizes(model, custom_shapes)
     sources = [
         _describe(graph, node, inference.failures.get(id(node)))
         for graph in Graph.all_of(model)
