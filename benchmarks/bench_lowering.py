@@ -59,7 +59,10 @@ def measure() -> Iterator[Result]:
     ours = caller(stock(lowered), 1, 100)
     peers = {
         "its Flex nodes under tfkit": (caller(under_tfkit, 1, 100), {"at_least": 5}),
-        "the stock converter's fixed-batch file": (caller(stock(fixed_batch), 1, 100), {"at_most": 1.25}),
+        "the stock converter's fixed-batch file": (
+            caller(stock(fixed_batch), 1, 100),
+            {"at_most": 1.25},
+        ),
     }
     for title, (peer, target) in peers.items():
         np.testing.assert_allclose(ours(), peer(), atol=1e-5)

@@ -59,6 +59,22 @@ def _reduce_any(graph: Graph, node: Node) -> int:
     return graph.op("LESS", [np.float32(0), graph.op("SUM", inputs, dims, keepDims=keeps)], dims)
 
 
+def _reshape(graph: Graph, node: Node, source: int | None = None) -> int:
+    sizes = [*map(graph.constant, _result_dims(graph, node))]
+    return graph.reshaped(node.inputs[0] if source is None else source, sizes)
+
+
+def _on_floats(graph: Graph, node: Node) -> int | None:
+    """For the ops that don't move booleans there."""
+    if graph.dtype(node.inputs[0]) != "bool":
+        return None
+    inputs, dims = (
+        [graph.cast(node.inputs[0], "float32"), *node.inputs[1:]],
+        _result_dims(graph, node),
+    )
+    return graph.op("LESS", [np.float32(0), graph.op(graph.model.name(node), inputs, dims)], dims)
+
+
 def _gather(graph: Graph, node: Node) -> int | None:
     """It gathers only floats there. A single row, as in a loop, can be sliced out instead."""
     (table, index), options = node.inputs, node.builtinOptions
@@ -93,14 +109,16 @@ def _strided_slice(graph: Graph, node: Node) -> int | None:
 
 
 def _slice(graph: Graph, node: Node, corner: int, sizes: list[int]) -> int:
-    piece = graph.op("SLICE", [node.inputs[0], corner, sizes], sizes)
-    return graph.reshaped(piece, [*map(graph.constant, _result_dims(graph, node))])
+    return _reshape(graph, node, graph.op("SLICE", [node.inputs[0], corner, sizes], sizes))
 
 
 _SWAPS: dict[str, Callable[[Graph, Node], int | None]] = {
     "SELECT": _select,
     "SIGN": _sign,
     "REDUCE_ANY": _reduce_any,
+    "EXPAND_DIMS": _reshape,
+    "TRANSPOSE": _on_floats,
+    "REVERSE_V2": _on_floats,
     "GATHER": _gather,
     "STRIDED_SLICE": _strided_slice,
 }
