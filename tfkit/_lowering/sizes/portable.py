@@ -78,7 +78,7 @@ def _on_floats(graph: Graph, node: Node) -> int | None:
 def _gather(graph: Graph, node: Node) -> int | None:
     """It gathers only floats there. A single row, as in a loop, can be sliced out instead."""
     (table, index), options = node.inputs, node.builtinOptions
-    if graph.dtype(table) == "float32" or graph.dims(index) != () or getattr(options, "axis", 0):
+    if graph.dtype(table) == "float32" or graph.dims(index) != () or (options and options.axis):
         return None
     _, *rest = graph.known_dims(table)
     corner = graph.vector(index, *[graph.constant(0)] * len(rest))
@@ -92,9 +92,15 @@ def _strided_slice(graph: Graph, node: Node) -> int | None:
     if graph.value(begin) is not None or steps is None or (steps != 1).any():
         return None
     picked = [bool(options.shrinkAxisMask >> axis & 1) for axis in range(len(steps))]
-    whole = options.beginMask & options.endMask
+    last = 1 << len(steps) - 1
+    whole = options.beginMask & options.endMask | options.ellipsisMask & last
     is_simple = all(is_picked != bool(whole >> axis & 1) for axis, is_picked in enumerate(picked))
-    if not is_simple or options.ellipsisMask or options.newAxisMask:
+    if (
+        not is_simple
+        or options.ellipsisMask & ~last
+        or options.newAxisMask
+        or len(steps) > len(dims)
+    ):
         return None
     count, rest = [len(picked)], len(dims) - len(picked)
     is_negative = graph.cast(graph.op("LESS", [begin, [0]], count), "int32")
