@@ -195,7 +195,7 @@ def test_what_cannot_be_traced_says_so(saved):
 
 
 def test_state_is_shared_by_arrays_tensors_and_threads_but_not_by_loads(saved):
-    signatures = tfkit.load(saved("counter")).signatures
+    signatures = tfkit.load(saved("counter"), state="keep").signatures
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: signatures["add"](x=[1]), range(200)))
     tf.function(signatures["add"].make_call_op())(tf.constant([0.5]))
@@ -205,7 +205,7 @@ def test_state_is_shared_by_arrays_tensors_and_threads_but_not_by_loads(saved):
 
 
 def test_a_variable_does_not_keep_the_callers_array(saved):
-    signatures = tfkit.load(saved("counter")).signatures
+    signatures = tfkit.load(saved("counter"), state="keep").signatures
     block = np.ones(32, np.float32)
     for start in range(16):  # one of these is aligned, so that TensorFlow would share it
         block[:] = 1
@@ -215,7 +215,7 @@ def test_a_variable_does_not_keep_the_callers_array(saved):
 
 
 def test_the_signatures_of_a_tflite_model_share_its_variables(saved):
-    signatures = tfkit.load(saved("counter.tflite")).signatures
+    signatures = tfkit.load(saved("counter.tflite"), state="keep").signatures
     for _ in range(2):
         signatures["add"](x=[2])
     same(signatures["get"]()["n"], [4])
@@ -293,7 +293,7 @@ def test_writing_to_a_result_changes_neither_the_model_nor_the_input(tmp_path, i
         return {"constant": tf.ones(64), "variable": module.ones.read_value(), "input": x}
 
     save(str(tmp_path), module, serving_default=function(hand_on, spec("x", [64])))
-    signature = tfkit.load(tmp_path).signatures["serving_default"]
+    signature = tfkit.load(tmp_path, state="keep").signatures["serving_default"]
     memory = np.ones(80, np.float32)
     x = memory[-memory.ctypes.data % 64 // 4 :][:64]  # aligned, so that TensorFlow shares it
     for _ in range(2):
@@ -312,7 +312,7 @@ def test_a_variable_that_is_given_an_input_does_not_see_later_writes_to_it(tmp_p
         return {"before": before, "s": s}
 
     save(str(tmp_path), module, swap=function(swap, spec("x", [64]), spec("s", [], "string")))
-    signature = tfkit.load(tmp_path).signatures["swap"]
+    signature = tfkit.load(tmp_path, state="keep").signatures["swap"]
     memory = np.ones(80, np.float32)
     x = memory[-memory.ctypes.data % 64 // 4 :][:64]
     signature(x=x, s="")

@@ -102,6 +102,11 @@ ALL = (
 BY_NAME = {name: d for d in ALL for name in (d.name, d._spec_name)}
 BY_ENUM = {d._enum: d for d in ALL}
 BY_LITE_SCHEMA = {d._lite_schema: d for d in ALL if d._lite_schema is not None}
+# Files and builtins have these too, but no kernel of tfkit's is handed one.
+BY_LITE_SCHEMA |= {
+    code: BY_NAME[name]
+    for code, name in enumerate(("int2", "uint4", "float8_e4m3fn", "float8_e5m2"), 19)
+}
 REF_OFFSET = 100  # DT_FLOAT_REF is DT_FLOAT + 100
 
 _PYTHON_TYPES: dict[type, DType] = {float: FLOAT32, int: INT32, bool: BOOL}

@@ -15,6 +15,7 @@ from tfkit._cli.importing import add_import_option, apply_imports
 from tfkit._display.parts import printable
 from tfkit._errors import ArgumentError
 from tfkit._models.api import load
+from tfkit._models.backends.base import listed
 from tfkit._models.file_run import FileRun
 from tfkit._runtimes.stderr import quiet_later_import
 from tfkit._tables.batches import Batch
@@ -49,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", type=_batch_size, metavar="N", help="rows for each call, or 'all'")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the input's decimal mark: . or ,")
     add("--encoding", type=_encoding, default="utf-8-sig", help="the input's (default: UTF-8)")
+    add("--keep-state", action="store_true", help="let each call go on from the last one's state")
     add("--trust-code", action="store_true", help="run the kernel source that the model carries")
     add(
         "--no-tensorflow-fallback",
@@ -70,6 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.tags,
         arguments.trust_code,
         tensorflow_fallback=arguments.tensorflow_fallback,
+        state="keep" if arguments.keep_state else "reset",
     )
     signature = model.signatures._pick(arguments.signature)
     apply_imports(arguments)
@@ -82,13 +85,21 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.output:
             writer = stack.enter_context(result_file(arguments.output, job.output_shapes))
         else:
+            if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+                sys.stdout.reconfigure(encoding="utf-8")  # as in a result file, whatever the locale
             writer = Delimited(sys.stdout, ",", job.output_shapes, terminal=sys.stdout.isatty())
         # A bar would be torn by results that go to the same terminal.
         shown = sys.stderr.isatty() and (arguments.output or not sys.stdout.isatty())
         bar = stack.enter_context(tqdm(total=1, bar_format=_BAR, disable=not shown, leave=False))
         rows = 0
         batches: Iterable[Batch] = source or [Batch({}, "")]
-        for batch in job.write(batches, writer):
+        state = [] if arguments.keep_state else signature._backend.state_of(signature._info)
+        for index, batch in enumerate(job.write(batches, writer)):
+            if state and index == 1:
+                _note(
+                    f"each call starts from fresh state ({listed(state)}); "
+                    "if the rows are one stream, use --keep-state"
+                )
             rows += batch.rows or 0
             bar.set_description_str(f"{rows} rows", refresh=False)
             bar.update(min(source.progress(), 1) - bar.n if source else 1)

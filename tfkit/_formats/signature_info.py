@@ -26,6 +26,7 @@ class Port:
     optional: bool = False
     default: bytes | None = None  # a TensorProto; an optional input without one is left unfed
     quantization: tuple[float, int] | None = None  # scale and zero point
+    role: str = ""  # what it means, where the op that makes it tells
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,16 @@ class SavedFunction:
 
 
 @dataclass(frozen=True)
+class State:
+    """Something that a call changes and the next call sees."""
+
+    name: str
+    kind: str  # "variable tensor", "variable", "table", "queue", "iterator" or "kernel"
+    spec: TensorSpec | None = None
+    place: tuple[int, int] | None = None  # a variable tensor's subgraph and index
+
+
+@dataclass(frozen=True)
 class SignatureInfo:
     key: str
     inputs: tuple[Port, ...]
@@ -84,6 +95,16 @@ class SignatureInfo:
     function: SavedFunction | None = None
     examples: Mapping[str, tuple[Feature, ...]] = field(default_factory=dict)  # by input name
     subgraph: int = 0
+    targets: tuple[str, ...] = ()  # the nodes that it runs only for their effect
+
+    @property
+    def fetches(self) -> list[str]:
+        return [*(port.tensor for port in self.outputs), *self.targets]
+
+    @property
+    def feeds(self) -> set[str]:
+        """The tensors that every call supplies."""
+        return {port.tensor for port in self.inputs if not port.optional}
 
 
 def natural(name: str) -> tuple[list[str | tuple[int, str]], str]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from tfkit._errors import ArgumentError, NotFoundError
 from tfkit._formats.model_files import read_model_file
 from tfkit._formats.tflite.reader import TfliteFile
-from tfkit._models.backends.base import Backend
+from tfkit._models.backends.base import Backend, StateChoice
 from tfkit._models.backends.saved_model import SavedModelBackend
 from tfkit._models.backends.tflite import LiteBackend
 from tfkit._models.model import Model
@@ -21,6 +22,7 @@ def load(
     trust_code: bool = False,
     *,
     tensorflow_fallback: bool = True,
+    state: StateChoice = None,
 ) -> Model:
     """Read a model's signatures. No runtime is imported, and nothing runs, until the first call.
 
@@ -35,8 +37,13 @@ def load(
         Whether kernel source that the model carries may run.
     tensorflow_fallback
         Whether a .tflite model may use TensorFlow's kernels for the ops that LiteRT lacks.
+    state : {"keep", "reset"}, optional
+        For a model that calls change, such as a fused LSTM: whether each call goes on from the
+        last, or starts afresh. Without a choice the state is kept, and the second call warns.
     """
-    backends = open_graphs(path, trust_code=trust_code, tensorflow_fallback=tensorflow_fallback)
+    backends = open_graphs(
+        path, trust_code=trust_code, tensorflow_fallback=tensorflow_fallback, state=state
+    )
     return Model(choose_graph(backends, tags))
 
 
@@ -45,18 +52,20 @@ def open_graphs(
     *,
     trust_code: bool = False,
     tensorflow_fallback: bool = True,
+    state: StateChoice = None,
     mapped: bool = False,
 ) -> list[Backend]:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"tfkit.load takes a path, not a {type(path).__name__}")
     if not isinstance(trust_code, bool):
         raise ArgumentError(f"trust_code must be True or False, not {trust_code!r}")
+    if not isinstance(state, str | None) or state not in (None, "keep", "reset"):
+        raise ArgumentError(f"state must be 'keep' or 'reset', not {state!r}")
     home, file = read_model_file(Path(os.path.expanduser(path)), mapped=mapped)
+    options: dict[str, Any] = {"trust_code": trust_code, "state": state}
     if isinstance(file, TfliteFile):
-        return [
-            LiteBackend(home, file, trust_code=trust_code, tensorflow_fallback=tensorflow_fallback)
-        ]
-    return [SavedModelBackend(home, file, graph, trust_code=trust_code) for graph in file.graphs]
+        return [LiteBackend(home, file, tensorflow_fallback=tensorflow_fallback, **options)]
+    return [SavedModelBackend(home, file, graph, **options) for graph in file.graphs]
 
 
 def choose_graph(backends: list[Backend], tags: str | Iterable[str] | None) -> Backend:

@@ -79,6 +79,12 @@ class _Input:
             advice = "; add a batch dimension with value[None]"
         elif len(shape) + 1 == len(wanted) and wanted[-1] == 1:
             advice = "; add a last dimension with value[..., None]"
+        elif len(shape) == len(wanted) > 1 and [a for a, n in self.sizes if shape[a] != n] == [0]:
+            rows = "row, as value[i : i + 1]" if wanted[0] == 1 else f"{wanted[0]} rows"
+            advice = (
+                f"; the model was saved for a batch of {wanted[0]}, so call it once for each "
+                f"{rows}, or give the rows to `tfkit run`, which does that"
+            )
         return ArgumentError(
             f"{self.what} must have shape {format_shape(wanted)}, "
             f"but got {format_shape(shape)}{advice}"

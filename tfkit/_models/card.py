@@ -14,9 +14,11 @@ from tfkit._models.backends.base import Backend
 from tfkit._models.backends.saved_model import SavedModelBackend
 from tfkit._models.backends.tflite import LiteBackend
 from tfkit._models.missing_ops import MissingOp
+from tfkit._models.shipping import ships_without, shortest_route
 from tfkit._spec import catalogue
 
 _CAPTURES_SHOWN = 4
+_STATE_SHOWN = 12
 
 
 def _whole_of(port: Port, wholes: Sequence[Composite]) -> Composite | None:
@@ -24,7 +26,7 @@ def _whole_of(port: Port, wholes: Sequence[Composite]) -> Composite | None:
 
 
 def _notes(port: Port, wholes: Sequence[Composite]) -> list[str]:
-    notes = []
+    notes = [port.role] if port.role else []
     if whole := _whole_of(port, wholes):
         role = f"{whole.parts[port.spec.name]} of {whole.kind} {whole.name!r}"
         notes.append(f"probably the {role}" if whole.guessed else role)
@@ -84,15 +86,7 @@ def _source_of_answers(backend: Backend) -> str:
     return f"the op catalogue of TensorFlow {catalogue.VERSION}"
 
 
-def _ships_without(ops: Sequence[MissingOp]) -> dict[str, bool]:
-    """What a .tflite model could be shipped without, as its kernels stand."""
-    native = all(op.runs_with and not op._needs_python for op in ops)
-    tfkits = all(op.runs_with in ("user", "bundled", "model") for op in ops)
-    return {"tensorflow": tfkits, "python": native}
-
-
-def _needs(backend: Backend) -> Section:
-    ops = backend.missing_ops()
+def _needs(backend: Backend, ops: Sequence[MissingOp]) -> Section:
     is_lite = isinstance(backend, LiteBackend)
     parts: list[Part] = []
     if ops:
@@ -104,14 +98,33 @@ def _needs(backend: Backend) -> Section:
         parts += [Section(op.name, [Code(op._details)], folded=True) for op in ops if op._details]
     else:
         parts.append(Text("none", "good"))
-    if is_lite and all(op.runs_with for op in ops):
-        without = _ships_without(ops)
+    if is_lite and all(op.runs_with or backend.carried.find(op.name) for op in ops):
+        without = ships_without(ops, backend.carried)
         labels = {"tensorflow": "ships without TensorFlow", "python": "ships without Python"}
         parts.append(
             Fields([(labels[key], "yes" if can else "no") for key, can in without.items()])
         )
     runtime = "LiteRT" if is_lite else "TensorFlow"
     return Section(f"ops that stock {runtime} lacks, by {_source_of_answers(backend)}", parts)
+
+
+def _state(backend: Backend) -> list[Part]:
+    if not (state := backend.state):
+        return []
+    rows = [[each.kind, each.name, str(each.spec or "")] for each in state[:_STATE_SHOWN]]
+    more = [Text(f"and {len(state) - len(rows)} more", "muted")] * (len(state) > len(rows))
+    rule = Text(
+        "`tfkit run` resets it for each call, unless given --keep-state; "
+        "in Python, choose with state='reset' or state='keep'",
+        "muted",
+    )
+    return [Section("state that a call leaves for the next", [Table([""] * 3, rows), *more, rule])]
+
+
+def _shipping(backend: Backend, ops: Sequence[MissingOp]) -> Section:
+    route = shortest_route(backend, ops)
+    summary = Text(route.summary, "plain" if route.way else "bad")
+    return Section("to ship it to a device", [summary, *map(Code, route.commands)])
 
 
 def model_card(backend: Backend) -> Card:
@@ -126,7 +139,9 @@ def model_card(backend: Backend) -> Card:
         for key, info in backend.signatures.items()
     ]
     parts = parts or [Text("no signatures: it was saved without any", "warn")]
-    return Card(str(backend.path), [*parts, _needs(backend), *backend.carried.parts()], subtitle)
+    ops = backend.missing_ops()
+    parts += [*_state(backend), _needs(backend, ops), _shipping(backend, ops)]
+    return Card(str(backend.path), [*parts, *backend.carried.parts()], subtitle)
 
 
 def _port_data(port: Port, wholes: Sequence[Composite]) -> dict[str, Any]:
@@ -135,6 +150,8 @@ def _port_data(port: Port, wholes: Sequence[Composite]) -> dict[str, Any]:
     extra: dict[str, Any] = {}
     if port.index is not None:
         extra["index"] = port.index
+    if port.role:
+        extra["role"] = port.role
     if port.optional:
         extra["optional"] = True
     if whole := _whole_of(port, wholes):
@@ -165,14 +182,20 @@ def _graph_data(backend: Backend) -> dict[str, Any]:
         "tags": backend.tags,
         "signatures": {key: _signature_data(info) for key, info in backend.signatures.items()},
         "missing_ops": [
-            {"name": op.name, "nodes": op.nodes, "runs_with": op.runs_with, "remedy": op.remedy}
+            {key: getattr(op, key) for key in ("name", "nodes", "runs_with", "remedy", "lowerable")}
             for op in ops
         ],
         "carried_ops": backend.carried.data(),
+        "state": [
+            {"name": each.name, "kind": each.kind}
+            | ({"dtype": each.spec.dtype, "shape": each.spec.shape} if each.spec else {})
+            for each in backend.state
+        ],
+        "shipping": dataclasses.asdict(shortest_route(backend, ops)),
     }
     if isinstance(backend, SavedModelBackend):
         return data | {"written_by": backend.graph.written_by}
-    return data | {"ships_without": _ships_without(ops)}
+    return data | {"ships_without": ships_without(ops, backend.carried)}
 
 
 def model_data(backends: Sequence[Backend]) -> dict[str, Any]:

@@ -85,6 +85,10 @@ class Model(Drawn):
         """
         return self._backend.missing_ops()
 
+    def reset(self) -> None:
+        """Put the model's state back as it was when loaded. `tfkit show` lists that state."""
+        self._backend.reset()
+
     def register_ops(self) -> dict[str, Op]:
         """Define the ops that the model carries, so that a stock loader can run it.
 

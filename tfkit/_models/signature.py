@@ -11,7 +11,7 @@ from tfkit._display import Card, Drawn
 from tfkit._errors import ArgumentError, ModelError
 from tfkit._formats.signature_info import SavedFunction, SignatureInfo
 from tfkit._formats.tflite.reader import Operator
-from tfkit._models.backends.base import Backend
+from tfkit._models.backends.base import Backend, StateChoice
 from tfkit._models.backends.saved_model import SavedModelBackend
 from tfkit._models.backends.tflite import LiteBackend
 from tfkit._models.card import signature_parts
@@ -70,6 +70,13 @@ class Signature(Drawn):
         under ``tf.function`` and ``tf.GradientTape`` too.
         """
         return self._caller.flat()
+
+    # AutoGraph is to leave it be. `not_converted` says the same, but lives beside NumPy.
+    make_call_op.autograph_info__ = None  # type: ignore[attr-defined]
+
+    def _with(self, *, state: StateChoice) -> Signature:
+        """The same signature, in a runtime of its own."""
+        return Signature(self._backend.with_state(state), self._info)
 
     def _graph(self) -> tuple[Any, dict[str, str], dict[str, str]]:
         """A SavedModel signature's GraphDef, and its input and output tensors by name."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from tfkit._arrays import dtypes
@@ -12,6 +13,10 @@ from tfkit._arrays.dtypes import DType
 from tfkit._errors import FormatError
 from tfkit._formats.protobuf import Message
 from tfkit._formats.signature_info import Sizes
+from tfkit._spec import catalogue
+
+PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
+_MAY_CALL = re.compile("Call$|If$|While$|Case$|^For$|BatchFunction")
 
 
 def read_dtype(enum: int) -> DType:
@@ -61,6 +66,38 @@ class Node:
     def strings(self, attr: str) -> list[str]:
         return self.attr(attr).message(1).texts(2)
 
+    @property
+    def sources(self) -> list[str]:
+        """Its inputs, and the nodes that it only waits for."""
+        return self._message.texts(3)
+
+    def callees(self) -> set[str]:
+        """What may name a function: its attrs, and its op, as the oldest graphs have it."""
+        if not _MAY_CALL.search(self.op):
+            return {self.op}
+        values = self.attrs.values()
+        functions = (f for v in values for f in (*v.messages(10), *v.message(1).messages(9)))
+        return {self.op, *(function.text(1) for function in functions)}
+
+    def output_dtypes(self) -> list[DType]:
+        """By the op's spec. Of an op that TensorFlow lacks, the best guess is one output of T."""
+        held = {attr: enum for attr, value in self.attrs.items() if (enum := value.integer(6))}
+        spec = None if self.op in ("Identity", *PLACEHOLDERS) else catalogue.find(self.op)
+        if spec is None:
+            return [read_dtype(held.get("dtype") or held.get("T") or dtypes.FLOAT32._enum)]
+        types = {attr.name: attr.default for attr in spec.attrs if attr.type == "type"}
+        types |= {attr: read_dtype(enum) for attr, enum in held.items()}
+        found = []
+        for arg in spec.outputs:
+            count = self.attr(arg.number_attr).integer(3) if arg.number_attr else 1
+            if arg.type_list_attr:
+                found += self.dtypes(arg.type_list_attr)
+            elif isinstance(dtype := arg.dtype or types[arg.type_attr], DType) and count < 1 << 16:
+                found += [dtype] * count
+            else:
+                raise FormatError(f"node {self.name!r} does not say what its outputs are")
+        return found
+
 
 class Scope:
     """The nodes of the main graph, or of one function."""
@@ -89,6 +126,25 @@ class Scope:
             for position, tensor in enumerate(node.inputs):
                 found.setdefault(node_of(tensor), []).append((node, position))
         return found
+
+    def behind(self, fetches: Iterable[str], feeds: Collection[str] = ()) -> list[Node]:
+        """The nodes that run for `fetches`; a fed tensor needs none."""
+        found: dict[str, Node] = {}
+        pending = list(fetches)
+        while pending:
+            name = node_of(tensor := pending.pop())
+            is_fed = tensor in feeds or f"{tensor}:0" in feeds
+            if not is_fed and name not in found and name in self.nodes:
+                found[name] = self.nodes[name]
+                pending += found[name].sources
+        return list(found.values())
+
+    def output_dtype(self, tensor: str) -> DType | None:
+        """None if `tensor` names a node that has no output."""
+        if (node := self.nodes.get(node_of(tensor))) is None:
+            raise FormatError(f"a signature names {tensor!r}, which is not in the graph")
+        outputs = {str(index): dtype for index, dtype in enumerate(node.output_dtypes())}
+        return outputs.get(tensor.partition(":")[2] or "0")
 
     def pick(self, names: set[str]) -> dict[str, Node]:
         """A few nodes, without keeping all the others."""

@@ -12,7 +12,8 @@ from tfkit._formats.protobuf import Buffer, Message
 from tfkit._formats.saved_model.example_features import PARSERS, find_features
 from tfkit._formats.saved_model.graph_def import Graph, OpUse, node_of
 from tfkit._formats.saved_model.signature_def import corrected, read_functions, read_signature
-from tfkit._formats.signature_info import SignatureInfo, guess_composites, natural
+from tfkit._formats.saved_model.variables import StateFinder
+from tfkit._formats.signature_info import SignatureInfo, State, guess_composites, natural
 from tfkit._spec import protos
 
 INIT_KEY = "__saved_model_init_op"
@@ -28,6 +29,7 @@ class MetaGraphInfo:
     has_object_graph: bool
     signatures: Mapping[str, SignatureInfo]
     ops: Mapping[str, OpUse]
+    state: Mapping[str, tuple[State, ...]]  # what each signature changes
     span: tuple[int, int]  # where its MetaGraphDef lies in the binary form
 
 
@@ -85,7 +87,7 @@ def _read_graph(message: Message) -> MetaGraphInfo:
     ops = graph.ops()
     stated = message.mapping(5)
     keys = sorted((key for key in stated if key not in _NOT_CALLABLE), key=natural)
-    signatures = [read_signature(key, stated[key]) for key in keys]
+    signatures = [read_signature(key, stated[key], graph.main.output_dtype) for key in keys]
     if object_graph := message.find(7):
         functions = read_functions(object_graph)
         signatures = [
@@ -99,13 +101,14 @@ def _read_graph(message: Message) -> MetaGraphInfo:
         signatures = [corrected(signature, nodes, graph.producer) for signature in signatures]
     if not PARSERS.isdisjoint(ops):
         signatures = [_with_examples(signature, graph) for signature in signatures]
-    about = message.message(1)
+    about, finder = message.message(1), StateFinder(graph, ops)
     return MetaGraphInfo(
         tags=tuple(about.texts(4)),
         written_by=about.text(5),
         has_object_graph=object_graph is not None,
         signatures={signature.key: signature for signature in signatures},
         ops=ops,
+        state={signature.key: finder.changed_by(signature) for signature in signatures},
         span=(message.start, message.end),
     )
 

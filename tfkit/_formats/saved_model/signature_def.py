@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from tfkit._arrays.dtypes import INT64, DType
 from tfkit._arrays.tensor_spec import TensorSpec
 from tfkit._errors import FormatError
 from tfkit._formats.protobuf import Message
-from tfkit._formats.saved_model.graph_def import Node, node_of, read_dtype, read_shape
+from tfkit._formats.saved_model.graph_def import PLACEHOLDERS, Node, node_of, read_dtype, read_shape
 from tfkit._formats.signature_info import (
     SPARSE_PARTS,
     Composite,
@@ -21,16 +21,19 @@ from tfkit._formats.signature_info import (
     natural,
     ragged_parts,
 )
+from tfkit._spec import catalogue
 
 _SPARSE_SPEC, _RAGGED_SPEC = 1, 3  # TypeSpecProto.TypeSpecClass
-_PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 _FIRST_WITH_SCALAR_PLACEHOLDERS = 22  # before this GraphDef version, [] also meant any shape
 _MAX_PATH = 200
 
 
-def read_signature(key: str, message: Message) -> SignatureInfo:
-    inputs, composite_inputs = _ports(message.mapping(1))
-    outputs, composite_outputs = _ports(message.mapping(2))
+def read_signature(
+    key: str, message: Message, dtype_of: Callable[[str], DType | None]
+) -> SignatureInfo:
+    """`dtype_of` is asked about a tensor whose dtype is not stated. None means that it is an op."""
+    inputs, composite_inputs, _ = _ports(message.mapping(1), dtype_of)
+    outputs, composite_outputs, targets = _ports(message.mapping(2), dtype_of)
     defaults = {name: bytes(tensor) for name, tensor in message.mapping(4).items()}
     inputs = tuple(
         replace(port, optional=True, default=defaults[port.spec.name])
@@ -38,25 +41,32 @@ def read_signature(key: str, message: Message) -> SignatureInfo:
         else port
         for port in inputs
     )
-    return SignatureInfo(key, inputs, outputs, composite_inputs, composite_outputs, message.text(3))
+    wholes = composite_inputs, composite_outputs
+    return SignatureInfo(key, inputs, outputs, *wholes, message.text(3), targets=targets)
 
 
 def _port(name: str, dtype: DType, shape: Sizes, tensor: str) -> Port:
     return Port(TensorSpec(name, dtype, shape), tensor if ":" in tensor else f"{tensor}:0")
 
 
-def _dense(name: str, info: Message) -> Port:
-    return _port(name, read_dtype(info.integer(2)), read_shape(info.message(3)), info.text(1))
+def _dense(name: str, info: Message, dtype: DType | None = None) -> Port:
+    shape = read_shape(stated) if (stated := info.find(3)) else None
+    return _port(name, dtype or read_dtype(info.integer(2)), shape, info.text(1))
 
 
-def _ports(infos: Mapping[str, Message]) -> tuple[tuple[Port, ...], tuple[Composite, ...]]:
+def _ports(
+    infos: Mapping[str, Message], dtype_of: Callable[[str], DType | None]
+) -> tuple[tuple[Port, ...], tuple[Composite, ...], tuple[str, ...]]:
     ports: list[Port] = []
-    composites = []
+    composites, ops = [], []
     taken = set(infos)
     for name in sorted(infos, key=natural):
-        kind, parts = _parts(infos[name])
+        kind, parts = _parts(info := infos[name])
         if not kind:
-            ports.append(_dense(name, infos[name]))
+            if dtype := read_dtype(enum) if (enum := info.integer(2)) else dtype_of(info.text(1)):
+                ports.append(_dense(name, info, dtype))
+            else:
+                ops.append(node_of(info.text(1)))
             continue
         roles = {}
         for part in parts:
@@ -67,7 +77,7 @@ def _ports(infos: Mapping[str, Message]) -> tuple[tuple[Port, ...], tuple[Compos
             roles[part_name] = part.spec.name
             ports.append(replace(part, spec=replace(part.spec, name=part_name)))
         composites.append(Composite(name, kind, roles))
-    return tuple(ports), tuple(composites)
+    return tuple(ports), tuple(composites), tuple(ops)
 
 
 def _parts(info: Message) -> tuple[str, list[Port]]:
@@ -101,11 +111,11 @@ def corrected(info: SignatureInfo, nodes: Mapping[str, Node], producer: int) -> 
             return port
         output = port.tensor.rpartition(":")[2]
         shapes = {str(i): shape for i, shape in enumerate(node.shapes("_output_shapes"))}
-        shape = shapes.get(output)
-        if node.op in _PLACEHOLDERS and "shape" in node.attrs and output not in shapes:
+        if node.op in PLACEHOLDERS and "shape" in node.attrs and output not in shapes:
             shape = read_shape(node.attr("shape").message(7))
-            shape = None if shape == () and producer < _FIRST_WITH_SCALAR_PLACEHOLDERS else shape
-        spec = port.spec
+            is_vague = shape == () and producer < _FIRST_WITH_SCALAR_PLACEHOLDERS
+            shapes[output] = None if is_vague else shape
+        spec, shape = port.spec, shapes.get(output)
         if _contradicts(spec.shape, shape) or (spec.shape == () and shapes.get(output, ()) is None):
             spec = replace(spec, shape=shape)
         spec = replace(spec, dtype=_dtype_of(node, output, spec.dtype))
@@ -127,17 +137,11 @@ def _contradicts(stated: tuple[object, ...] | None, actual: Sizes) -> bool:
 
 
 def _dtype_of(node: Node, output: str, stated: DType) -> DType:
-    if node.op in _PLACEHOLDERS:
-        return read_dtype(node.attr("dtype").integer(6))
-    held = {attr: enum for attr, value in node.attrs.items() if (enum := value.integer(6))}
-    if output != "0" or not held or stated in map(read_dtype, held.values()):
+    held = [enum for value in node.attrs.values() if (enum := value.integer(6))]
+    # Asking the catalogue takes time, so a dtype that is among the node's own is believed.
+    if output != "0" or not held or stated in map(read_dtype, held) or not catalogue.has(node.op):
         return stated
-    from tfkit._spec import catalogue
-
-    spec = catalogue.find(node.op)
-    if spec is None or not spec.outputs or spec.outputs[0].type_attr not in held:
-        return stated
-    return read_dtype(held[spec.outputs[0].type_attr])
+    return (*node.output_dtypes(), stated)[0]
 
 
 def read_functions(object_graph: Message) -> dict[str, SavedFunction]:

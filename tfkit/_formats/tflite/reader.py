@@ -15,16 +15,32 @@ from tfkit._formats.signature_info import (
     DEFAULT_KEY,
     Port,
     SignatureInfo,
+    Sizes,
     in_natural_order,
     natural,
 )
+from tfkit._formats.tflite.detection import DETECTOR, detection_outputs
 from tfkit._formats.tflite.flatbuffer import Reader, Table
 
 IDENTIFIER = b"TFL3"
 _CUSTOM = 32
 _SIGNATURES_METADATA = "signature_defs_metadata"
-# For IF, WHILE, CALL_ONCE and STABLEHLO_COMPOSITE: the options' field, and its subgraph fields.
-_CALLS = {118: (4, (0, 1)), 119: (4, (0, 1)), 129: (4, (0,)), 206: (12, (1,))}
+# For each builtin that has subgraphs: its options' field, and the fields there that name them.
+_CALLS = {
+    31: (4, (0,)),  # CALL
+    118: (4, (0, 1)),  # IF
+    119: (4, (0, 1)),  # WHILE
+    129: (4, (0,)),  # CALL_ONCE
+    173: (12, (4,)),  # STABLEHLO_CUSTOM_CALL
+    174: (12, (1,)),  # STABLEHLO_REDUCE
+    190: (12, (6,)),  # STABLEHLO_SCATTER
+    198: (12, (5,)),  # STABLEHLO_REDUCE_WINDOW
+    199: (12, (2,)),  # STABLEHLO_SORT
+    200: (12, (0, 1)),  # STABLEHLO_WHILE
+    206: (12, (1,)),  # STABLEHLO_COMPOSITE
+    209: (12, (0,)),  # STABLEHLO_CASE
+}
+_CALLS_A_LIST = (173, 209)
 
 
 @dataclass(frozen=True)
@@ -66,6 +82,7 @@ class TfliteFile:
         self._reader = Reader(content)
         root = self._reader.root()
         self._codes = [_operator_code(table) for table in root.tables(1)]
+        self.builtin_codes = {code for code, _ in self._codes}
         self._subgraphs = root.tables(2)
         if not self._subgraphs:
             raise FormatError("it holds no subgraph")
@@ -77,6 +94,11 @@ class TfliteFile:
             for entry in root.tables(6)
             if (index := entry.number(1, "I")) < len(buffers)
         }
+        self._roles: dict[tuple[int, int], tuple[str, Sizes]] = {}
+        if (_CUSTOM, DETECTOR) in self._codes:
+            subgraphs = range(self.subgraph_count)
+            self._roles = detection_outputs(node for i in subgraphs for node in self.operators(i))
+            self._operators.clear()  # they have the shapes that the file states
         found = [self._listed(table) for table in root.tables(7)]
         found = found or list(self._from_metadata()) or [self._implied()]
         self.signatures = {s.key: s for s in sorted(found, key=lambda s: natural(s.key))}
@@ -119,7 +141,7 @@ class TfliteFile:
         return self._codes[index]
 
     def _custom_operators(self) -> Iterator[Operator]:
-        if any(code == _CUSTOM for code, _ in self._codes):
+        if _CUSTOM in self.builtin_codes:
             for subgraph, table in enumerate(self._subgraphs):
                 for index, operator in enumerate(table.tables(3)):
                     if self._code(operator)[0] == _CUSTOM:
@@ -130,9 +152,7 @@ class TfliteFile:
         options = table.data(5)
         if (offset := table.number(9, "Q")) > 1:
             options = self._reader.slice(offset, table.number(10, "Q"))
-        calls: tuple[int, ...] = ()
-        if code in _CALLS and (builtin_options := table.table(_CALLS[code][0])):
-            calls = tuple(builtin_options.number(field, "i") for field in _CALLS[code][1])
+        calls = tuple(_calls(code, table))
         reads, writes = table.numbers(1, "i"), table.numbers(2, "i")
         inputs, outputs = (
             tuple(self._port(subgraph, i).spec if i >= 0 else None for i in indices)
@@ -151,16 +171,17 @@ class TfliteFile:
     def _port(self, subgraph: int, index: int, name: str | None = None) -> Port:
         tensor = self._subgraph(subgraph).item(0, index)
         if (dtype := dtypes.BY_LITE_SCHEMA.get(code := tensor.number(1, "b"))) is None:
-            raise FormatError(f"tensor {index} has the unknown type number {code}")
+            raise FormatError(f"tensor {index} has type number {code}, which LiteRT 2.4 lacks")
         sizes = tensor.numbers(7, "i") or tensor.numbers(0, "i")
         known = sizes or tensor.number(8, "B") or not self._marks_rank
         shape = tuple(size if size >= 0 else None for size in sizes) if known else None
+        role, shape = self._roles.get((subgraph, index), ("", shape))
         quantization = None
         if (table := tensor.table(4)) and len(scales := table.numbers(2, "f")) == 1:
             quantization = scales[0], (*table.numbers(3, "q"), 0)[0]
         own_name = tensor.text(3)
         spec = TensorSpec(own_name if name is None else name, dtype, shape)
-        return Port(spec, own_name, index, quantization=quantization)
+        return Port(spec, own_name, index, quantization=quantization, role=role)
 
     def _listed(self, table: Table) -> SignatureInfo:
         subgraph = table.number(4, "I")
@@ -187,7 +208,7 @@ class TfliteFile:
             return
         given = [{p.tensor.removesuffix(":0"): p for p in self._main_ports(f)} for f in (1, 2)]
         for key, serialized in _signature_defs(self.metadata[_SIGNATURES_METADATA]):
-            stated = read_signature(key, Message(serialized))
+            stated = read_signature(key, Message(serialized), lambda tensor: dtypes.FLOAT32)
             try:
                 inputs, outputs = (
                     tuple(_renamed(own[p.tensor.removesuffix(":0")], p.spec.name) for p in ports)
@@ -201,6 +222,15 @@ class TfliteFile:
 def _operator_code(table: Table) -> tuple[int, str | None]:
     code = max(table.number(0, "b"), table.number(3, "i"))
     return code, table.text(1) if code == _CUSTOM else None
+
+
+def _calls(code: int, operator: Table) -> Iterator[int]:
+    if code in _CALLS and (options := operator.table(_CALLS[code][0])):
+        for field in _CALLS[code][1]:
+            if code in _CALLS_A_LIST:
+                yield from options.numbers(field, "i")
+            else:
+                yield options.number(field, "i")
 
 
 def _renamed(port: Port, name: str) -> Port:

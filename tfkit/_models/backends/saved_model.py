@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,9 +13,9 @@ from tfkit._errors import ArgumentError, ModelError
 from tfkit._formats.model_files import check_fetched
 from tfkit._formats.saved_model.graph_def import node_of
 from tfkit._formats.saved_model.reader import MetaGraphInfo, SavedModelFile
-from tfkit._formats.signature_info import Port, SignatureInfo
+from tfkit._formats.signature_info import Port, SignatureInfo, State
 from tfkit._models import missing_ops
-from tfkit._models.backends.base import Backend, FlatCall
+from tfkit._models.backends.base import Backend, FlatCall, StateChoice, users_op
 from tfkit._models.carried.trust import Carried
 from tfkit._models.missing_ops import MissingOp
 from tfkit._ops import bundled
@@ -37,15 +37,23 @@ class SavedModelBackend(Backend):
     format = "SavedModel"
 
     def __init__(
-        self, path: Path, file: SavedModelFile, graph: MetaGraphInfo, *, trust_code: bool
+        self,
+        path: Path,
+        file: SavedModelFile,
+        graph: MetaGraphInfo,
+        *,
+        trust_code: bool,
+        state: StateChoice = None,
     ) -> None:
-        super().__init__(path, trust_code=trust_code)
+        super().__init__(path, trust_code=trust_code, state=state)
         self.file, self.graph = file, graph
         self.tags, self.signatures = graph.tags, graph.signatures
-        self._folder = file.path.parent
+        self.folder = file.path.parent
         self.carried = Carried.of_folder(path, trust_code=trust_code)
-        self._lock = threading.RLock()  # for loading, and for calls that share changing state
         self._needs: _Needs | None = None
+
+    def _unload(self) -> None:
+        self._restore_variables: Callable[[], None] | None = None
         self._session: Session | None = None
         self._left_out: set[str] = set()  # the ops that the session was loaded without
         self._functions: Functions | ModelError | None = None
@@ -54,14 +62,23 @@ class SavedModelBackend(Backend):
         found = (self._missing(name, use.count) for name, use in sorted(self.graph.ops.items()))
         return [op for op in found if op]
 
+    def state_of(self, signature: SignatureInfo) -> list[State]:
+        return [*self.graph.state[signature.key], *self._stateful_kernels(self.graph.ops)]
+
+    def _reset_in_place(self) -> bool:
+        if self._restore_variables is None:
+            return False
+        self._restore_variables()
+        return self._session is None and all(state.kind == "variable" for state in self.state)
+
     def _missing(self, name: str, nodes: int) -> MissingOp | None:
         if name in missing_ops.CALLBACKS:
             return MissingOp(name, missing_ops.CALLBACK_REMEDY, nodes=nodes)
         if name in self.carried.records:
-            is_defined = _is_users(name) and self.carried.is_users(name)
+            is_defined = users_op(name) and self.carried.is_users(name)
             return None if is_defined else self.carried.missing(name, nodes)
         support = catalogue.support(name)
-        if support is None and _is_users(name):
+        if support is None and users_op(name):
             return None
         if support is None and name in bundled.MODULES:
             return MissingOp(name, "runs with tfkit's bundled kernel", "bundled", nodes)
@@ -83,7 +100,7 @@ class SavedModelBackend(Backend):
         from tfkit._runtimes.tensorflow import saved_model_graph
 
         meta_graph = saved_model_graph.parse(self.file.serialized(self.graph), self.path)
-        saved_model_graph.point_to_assets(meta_graph, self._folder)
+        saved_model_graph.point_to_assets(meta_graph, self.folder)
         if names := self.carried.tensorflow_names():
             saved_model_graph.rename_ops(meta_graph, names)
         return meta_graph
@@ -106,10 +123,7 @@ class SavedModelBackend(Backend):
         meta_graph = parse(self.file.serialized(self.graph), self.path)
         graph = Dependencies(meta_graph.graph_def)
         calls = {
-            key: graph.ops(
-                [port.tensor for port in signature.outputs],
-                {port.tensor for port in signature.inputs if not port.optional},
-            )
+            key: graph.ops(signature.fetches, signature.feeds)
             for key, signature in self.signatures.items()
         }
         at_start = graph.ops(start_nodes(meta_graph))
@@ -121,7 +135,7 @@ class SavedModelBackend(Backend):
         self.carried.check_readable()
         if self._needs is None:
             needs = self._survey()
-            check_fetched(self._folder)
+            check_fetched(self.folder)
             self._needs = needs
         _register(n for n in self.graph.ops if not catalogue.has(n) and not self.carried.find(n))
         lacking = [op for op in self.missing_ops() if op.runs_with is None]
@@ -147,7 +161,7 @@ class SavedModelBackend(Backend):
                 kept = {node.name for node in meta_graph.graph_def.node}
                 if any(node_of(p.tensor) not in kept for p in signature.inputs + signature.outputs):
                     raise missing_ops.refusal(str(self.path), lacking)
-            self._session, self._left_out = Session(meta_graph, self._folder), left_out
+            self._session, self._left_out = Session(meta_graph, self.folder), left_out
         return self._session
 
     def _load_functions(self) -> Functions | ModelError:
@@ -155,12 +169,14 @@ class SavedModelBackend(Backend):
 
         if self._functions is None:
             try:
-                self._functions = Functions(self.meta_graph(), self._folder)
+                self._functions = Functions(self.meta_graph(), self.folder)
+                if self.graph.has_object_graph and self.state:
+                    self._restore_variables = self._functions.snapshot()
             except ModelError as error:
                 self._functions = error
         return self._functions
 
-    def bind(self, signature: SignatureInfo, fed: Sequence[Port]) -> FlatCall:
+    def _bind(self, signature: SignatureInfo, fed: Sequence[Port]) -> FlatCall:
         what = self.title(signature)
         with self._lock:
             stateful = self._admit(signature).changes_state
@@ -171,12 +187,12 @@ class SavedModelBackend(Backend):
             else:
                 feeds = list(dict.fromkeys(port.tensor for port in fed))
                 fetches = [port.tensor for port in signature.outputs]
-                call = self._load_session(signature).bind(what, feeds, fetches)
+                call = self._load_session(signature).bind(what, feeds, fetches, signature.targets)
                 if len(feeds) < len(fed):
                     call = _feeding_once(call, fed)
         return _in_turn(call, self._lock) if stateful else call
 
-    def bind_tensors(self, signature: SignatureInfo) -> FlatCall:
+    def _bind_tensors(self, signature: SignatureInfo) -> FlatCall:
         what = self.title(signature)
         with self._lock:
             if self._admit(signature).changes_state and not signature.function:
@@ -194,10 +210,23 @@ class SavedModelBackend(Backend):
             )
             return functions.bind_tensors(what, feeds, fetches)
 
+    def functions(self) -> dict[str, Any]:
+        """Each signature as a concrete function, which `tfkit.save` takes."""
+        from tfkit._runtimes.stderr import import_tensorflow
 
-def _is_users(name: str) -> bool:
-    registry = sys.modules.get("tfkit._ops.registry")  # without it, no op has been defined
-    return bool(registry and registry.user_op(name))
+        tf = import_tensorflow()
+
+        def traced(signature: SignatureInfo) -> Any:
+            call, names = self._bind_tensors(signature), [p.spec.name for p in signature.outputs]
+
+            def named(*tensors: Any) -> dict[str, Any]:
+                return dict(zip(names, call(tensors), strict=True))
+
+            inputs = (port.spec for port in signature.inputs)
+            specs = [tf.TensorSpec(spec.shape, spec.dtype._enum, spec.name) for spec in inputs]
+            return tf.function(named, autograph=False).get_concrete_function(*specs)
+
+        return {key: traced(signature) for key, signature in self.signatures.items()}
 
 
 def _register(names: Iterable[str]) -> None:

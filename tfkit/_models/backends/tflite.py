@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,12 +10,14 @@ from typing import TYPE_CHECKING
 
 from tfkit._errors import ModelError
 from tfkit._formats.carried_ops import TFLITE_METADATA
-from tfkit._formats.signature_info import Port, SignatureInfo
+from tfkit._formats.signature_info import Port, SignatureInfo, State
 from tfkit._formats.tflite.reader import TfliteFile
+from tfkit._formats.tflite.variables import changed_state, unassigned_variables
 from tfkit._models import missing_ops
-from tfkit._models.backends.base import Backend, FlatCall
+from tfkit._models.backends.base import Backend, FlatCall, StateChoice
 from tfkit._models.carried.trust import Carried
 from tfkit._models.missing_ops import MissingOp
+from tfkit._models.shipping import with_lowering
 
 if TYPE_CHECKING:
     from tfkit._runtimes.litert.subgraph_runner import SignatureRunner
@@ -37,24 +38,23 @@ class LiteBackend(Backend):
         trust_code: bool,
         tensorflow_fallback: bool,
         default_delegate: bool = True,
+        state: StateChoice = None,
     ) -> None:
-        super().__init__(path, trust_code=trust_code)
+        super().__init__(path, trust_code=trust_code, state=state)
         self.file, self.signatures = file, file.signatures
         self.carried = Carried(path, file.metadata.get(TFLITE_METADATA), trust_code=trust_code)
         self.tensorflow_fallback = tensorflow_fallback
         self._default_delegate = default_delegate
-        self._lock = threading.RLock()
+        self._changed = {key: changed_state(file, s.subgraph) for key, s in file.signatures.items()}
+
+    def _unload(self) -> None:
         self._runner: SignatureRunner | None = None
         self._left_out: set[str] = set()  # the ops that had no kernel when the runner was made
 
     def without_default_delegate(self) -> LiteBackend:
-        return LiteBackend(
-            self.path,
-            self.file,
-            trust_code=self.trust_code,
-            tensorflow_fallback=self.tensorflow_fallback,
-            default_delegate=False,
-        )
+        twin = self.with_state(self._choice)
+        twin._default_delegate = False
+        return twin
 
     def missing_ops(self) -> list[MissingOp]:
         nodes = [n for n in self.file.custom_operators if n.name not in STOCK_CUSTOM_OPS]
@@ -66,7 +66,31 @@ class LiteBackend(Backend):
             )
 
             found += resolve(others, tensorflow_fallback=self.tensorflow_fallback)
-        return sorted(found, key=lambda op: op.name)
+        return [
+            with_lowering(op, [node for node in nodes if node.name == op.name], self.carried)
+            for op in sorted(found, key=lambda op: op.name)
+        ]
+
+    def state_of(self, signature: SignatureInfo) -> list[State]:
+        kernels = self._stateful_kernels(node.name for node in self.file.custom_operators)
+        return self._changed[signature.key] + kernels
+
+    def _reset_in_place(self) -> bool:
+        # LiteRT resets only variable tensors, and only those of the first subgraph.
+        can = all(state.place and state.place[0] == 0 for state in self.state)
+        return can and self._runner is not None and self._runner.reset_variable_tensors()
+
+    def absent_weights(self, signature: SignatureInfo) -> str | None:
+        """What to tell the user, if it reads variables that the file never assigns."""
+        if not (names := unassigned_variables(self.file, signature.subgraph)):
+            return None
+        return (
+            f"the weights are not in the file: it reads {len(names)} variable"
+            f"{'s' * (len(names) > 1)} that nothing assigns, such as {names[0]!r}. This happens "
+            "when a Keras 3 model is converted from a concrete function. Export it again from the "
+            "original model, with tfkit.save(model, 'model.tflite'), or with model.export(folder) "
+            "and tf.lite.TFLiteConverter.from_saved_model(folder)"
+        )
 
     def _start(self, ops: Sequence[MissingOp]) -> SignatureRunner:
         """The one place where the file's bytes go to LiteRT."""
@@ -84,8 +108,10 @@ class LiteBackend(Backend):
             model_content=bytes(self.file.content),
         )
 
-    def bind(self, signature: SignatureInfo, fed: Sequence[Port]) -> FlatCall:
+    def _bind(self, signature: SignatureInfo, fed: Sequence[Port]) -> FlatCall:
         self.carried.check_readable()
+        if problem := self.absent_weights(signature):  # XNNPACK would run it on garbage
+            raise ModelError(f"{self.path} can't be run: {problem}")
         with self._lock:
             ops = self.missing_ops()
             lacking = [op for op in ops if op.runs_with is None]
@@ -96,7 +122,8 @@ class LiteBackend(Backend):
                 raise missing_ops.refusal(str(self.path), lacking)
             if self._runner is None or not self._left_out.isdisjoint(used):
                 self._runner, self._left_out = self._start(ops), {op.name for op in lacking}
-            return self._runner.bind(self.title(signature), signature)
+            places = [state.place for state in self.state_of(signature) if state.place]
+            return self._runner.bind(self.title(signature), signature, places)
 
-    def bind_tensors(self, signature: SignatureInfo) -> FlatCall:
+    def _bind_tensors(self, signature: SignatureInfo) -> FlatCall:
         raise ModelError(f"{self.path} runs in LiteRT on NumPy arrays, not inside tf.function")

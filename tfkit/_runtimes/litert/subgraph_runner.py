@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tfkit._arrays.casting import Array
+from tfkit._arrays.dtypes import DType
 from tfkit._errors import ModelError
 from tfkit._formats.signature_info import SignatureInfo
 from tfkit._runtimes.litert.interpreter import (
@@ -21,13 +22,19 @@ from tfkit._runtimes.litert.interpreter import (
 )
 from tfkit._runtimes.stderr import without_chatter
 
+Place: TypeAlias = tuple[int, int]  # a tensor's subgraph and index
+
+# LiteRT's wrapper knows these dtypes only as bytes, one for each value.
+_CARRIERS = {"int4": "i1", "int2": "i1", "uint4": "u1", "float8_e4m3fn": "u1", "float8_e5m2": "u1"}
+
 
 class LiteFailure(ModelError, RuntimeError):
     """The interpreter's own error. It is a RuntimeError, as in LiteRT."""
 
 
 def _text(error: Exception) -> str:
-    return " ".join(str(error).replace("Node number", " Node number").split())
+    text = str(error).replace("variable != nullptr was not true", "a variable has no value yet")
+    return " ".join(text.replace("Node number", " Node number").split())
 
 
 class SignatureRunner:
@@ -40,21 +47,41 @@ class SignatureRunner:
         self._lock = threading.RLock()
         self._has_allocated = False
         self._prepared: dict[int, list[tuple[int | None, tuple[int, ...]]]] = {}
+        self._has_run: set[int] = set()  # the subgraphs whose variable tensors hold state
+        self._held: dict[int, dict[Place, Array]] = {}  # that state, while they are allocated anew
 
-    def bind(self, what: str, signature: SignatureInfo) -> Callable[[Sequence[Array]], list[Array]]:
+    def reset_variable_tensors(self) -> bool:
+        """Those of the first subgraph. False if it is not ready for that."""
+        with self._lock:
+            if is_ready := 0 in self._prepared:
+                self._interpreter.reset_all_variables()
+            return is_ready
+
+    def bind(
+        self, what: str, signature: SignatureInfo, variable_tensors: Sequence[Place] = ()
+    ) -> Callable[[Sequence[Array]], list[Array]]:
         # The public signature runner resizes on every call, and knows only listed signatures.
         wrapper, subgraph = self._interpreter._interpreter, signature.subgraph
         inputs = [port.index for port in signature.inputs]
         outputs = [port.index for port in signature.outputs]
 
+        def prepare(shapes: list[tuple[int | None, tuple[int, ...]]]) -> None:
+            if subgraph in self._has_run and subgraph not in self._held:
+                self._held[subgraph] = self._read(variable_tensors)  # allocating clears them
+            for index, shape in shapes:
+                wrapper.ResizeInputTensor(index, np.array(shape, np.int32), False, subgraph)
+            with contextlib.nullcontext() if self._has_allocated else without_chatter():
+                wrapper.AllocateTensors(subgraph)  # the first announces XNNPACK
+            self._has_allocated = True
+            for (owner, index), value in self._held.get(subgraph, {}).items():
+                wrapper.SetTensor(index, value, owner)
+            self._held.pop(subgraph, None)
+            self._has_run.add(subgraph)
+
         def run(arrays: Sequence[Array]) -> list[Array]:
             shapes = [(index, array.shape) for index, array in zip(inputs, arrays, strict=True)]
             if self._prepared.pop(subgraph, None) != shapes:  # a failure leaves it half prepared
-                for index, shape in shapes:
-                    wrapper.ResizeInputTensor(index, np.array(shape, np.int32), False, subgraph)
-                with contextlib.nullcontext() if self._has_allocated else without_chatter():
-                    wrapper.AllocateTensors(subgraph)  # the first announces XNNPACK
-                self._has_allocated = True
+                prepare(shapes)
             for index, array in zip(inputs, arrays, strict=True):
                 wrapper.SetTensor(index, feedable(array), subgraph)
             wrapper.Invoke(subgraph)
@@ -68,4 +95,32 @@ class SignatureRunner:
                 except (RuntimeError, ValueError) as error:
                     raise LiteFailure(f"{what} failed: {_text(error)}") from None
 
-        return call
+        is_narrow = any(p.spec.dtype in _CARRIERS for p in signature.inputs + signature.outputs)
+        return _with_narrow_dtypes(call, signature) if is_narrow else call
+
+    def _read(self, places: Sequence[Place]) -> dict[Place, Array]:
+        values = {}
+        for subgraph, index in places:
+            with contextlib.suppress(ValueError):  # in a branch that has never been taken
+                values[subgraph, index] = read_output(self._interpreter, index, subgraph)
+        return values
+
+
+def _with_narrow_dtypes(
+    call: Callable[[Sequence[Array]], list[Array]], signature: SignatureInfo
+) -> Callable[[Sequence[Array]], list[Array]]:
+    """Inputs go in as LiteRT's wrapper takes them. It gives narrow integers back as bytes."""
+
+    def carried(array: Array, dtype: DType) -> Array:
+        if dtype not in _CARRIERS:
+            return array
+        return array.view(np.uint8) if dtype._kind == "f" else array.astype(_CARRIERS[dtype])
+
+    def call_with_bytes(arrays: Sequence[Array]) -> list[Array]:
+        fed = [carried(a, p.spec.dtype) for a, p in zip(arrays, signature.inputs, strict=True)]
+        return [
+            result.view(port.spec.dtype.numpy) if port.spec.dtype._kind == "f" else result
+            for result, port in zip(call(fed), signature.outputs, strict=True)
+        ]
+
+    return call_with_bytes

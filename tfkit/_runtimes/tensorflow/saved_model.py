@@ -115,7 +115,9 @@ class Session:
                 raise FormatError(f"{checkpoint}.index is missing; copy the model's whole folder")
             self._session.run(initializers)
 
-    def bind(self, what: str, feeds: Sequence[str], fetches: Sequence[str]) -> FlatCall:
+    def bind(
+        self, what: str, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str] = ()
+    ) -> FlatCall:
         """A call from arrays for `feeds`, which are distinct, to arrays for `fetches`."""
         with _loading(f"TensorFlow cannot run {what}"), self._session.graph.as_default() as graph:
             dtypes = [graph.get_tensor_by_name(name).dtype for name in (*feeds, *fetches)]
@@ -124,7 +126,7 @@ class Session:
                 tf.identity(graph.get_tensor_by_name(name)).name if name in feeds else name
                 for name in fetches
             ]
-        options = config_pb2.CallableOptions(feed=feeds, fetch=fetches)
+        options = config_pb2.CallableOptions(feed=feeds, fetch=fetches, target=targets)
         call = _Call(self._session, options, what, inline=self._small).run
         return _with_quantized(call, dtypes) if any(d.is_quantized for d in dtypes) else call
 
@@ -217,6 +219,19 @@ class Functions:
                 for key in set(meta_graph.signature_def) - {INIT_KEY}:
                     del meta_graph.signature_def[key]
                 self._root = _GraphLoader(meta_graph, folder).load(None)
+
+    def snapshot(self) -> Callable[[], None]:
+        """A function that gives a TF2 model's variables the values that they have now."""
+        variables = {id(v): v for f in self._root.signatures.values() for v in f.variables}
+        with tf.init_scope():  # a value shares its variable's memory until that is changed
+            values = [(variable, variable.read_value()) for variable in variables.values()]
+
+        def restore() -> None:
+            with tf.init_scope():
+                for variable, value in values:
+                    variable.assign(value, read_value=False)
+
+        return restore
 
     def bind_tensors(self, what: str, feeds: Sequence[str], fetches: Sequence[str]) -> FlatCall:
         """A call between the tensors of a TF1 graph."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import os
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,16 +11,10 @@ from typing import Any
 from tfkit._errors import FormatError
 from tfkit._formats.saved_model.graph_def import node_of
 from tfkit._formats.saved_model.reader import INIT_KEY
+from tfkit._formats.saved_model.variables import CHANGES_STATE
 from tfkit._runtimes.stderr import import_tensorflow
 
 tf = import_tensorflow()  # a model's first call starts in this module
-
-_CHANGES_STATE = re.compile(
-    r"Assign|(Resource)?(Sparse)?Apply[A-Z]|ResourceScatter|(Resource)?CountUpTo"
-    r"|Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update)$|(Resource)?StridedSliceAssign"
-    r"|LookupTable(Insert|Remove|Import)|Rng(ReadAnd)?Skip|Stateful(Uniform|\w*Normal|Random)"
-    r"|Queue(En|De)queue|IteratorGetNext"
-)
 
 
 def parse(serialized: bytes, folder: Path) -> Any:
@@ -128,7 +121,7 @@ class Dependencies:
 
 
 def changes_state(ops: Iterable[str]) -> bool:
-    return any(_CHANGES_STATE.match(op) for op in ops)
+    return any(CHANGES_STATE.match(op) for op in ops)
 
 
 def all_nodes(graph_def: Any) -> Iterator[Any]:
