@@ -1,4 +1,4 @@
-"""Ops that come with tfkit. Each is one file, written with the public API, to copy and change."""
+"""Ops that come with tfkit. They are written with the public API, to copy and change."""
 
 MODULES = {
     "Cholesky": "cholesky",
@@ -16,3 +16,12 @@ MODULES = {
     "StringSplitV2": "string_split_v2",
     "TemplatizedOperation": "templatized_operation",
 }
+_GROUPS = {
+    "lists.batches": "TensorListConcatV2 TensorListGather TensorListScatterIntoExistingList "
+    "TensorListScatterV2 TensorListSplit",
+    "lists.sizes": "EmptyTensorList TensorListElementShape TensorListLength TensorListPopBack "
+    "TensorListPushBack TensorListResize",
+    "lists.steps": "TensorListFromTensor TensorListGetItem TensorListReserve TensorListSetItem "
+    "TensorListStack",
+}
+MODULES |= {name: module for module, names in _GROUPS.items() for name in names.split()}

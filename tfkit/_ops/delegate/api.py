@@ -37,7 +37,13 @@ def delegate(*, tensorflow_fallback: bool = True) -> Delegate:
 
     Examples
     --------
-    >>> Interpreter(model_path="m.tflite", experimental_delegates=[tfkit.delegate()])
+    >>> from ai_edge_litert.interpreter import Interpreter
+    >>> spec = tf.TensorSpec([None], tf.string, name="s")
+    >>> lower = tf.function(lambda s: {"y": tf.strings.lower(s)}, input_signature=[spec])
+    >>> path = tfkit.save(lower, "lower.tflite")
+    >>> lite = Interpreter(str(path), experimental_delegates=[tfkit.delegate()])
+    >>> lite.get_signature_runner()(s=np.array([b"Gate"]))["y"].tolist()
+    [b'gate']
     """
     return ResolvingDelegate(tensorflow_fallback=tensorflow_fallback)
 
