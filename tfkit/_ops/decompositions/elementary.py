@@ -1,31 +1,106 @@
-"""Trigonometric and hyperbolic functions."""
+"""Trigonometric and hyperbolic functions, with a small relative error near zero too."""
 
 from __future__ import annotations
 
-from typing import Any
+import math
 
 import tensorflow as tf
 
-from tfkit._ops.decompositions import Declined
+from tfkit._ops.decompositions import decomposes
+from tfkit._ops.decompositions._floats import (
+    LARGEST,
+    elementwise,
+    is_nan,
+    log,
+    unless,
+    with_sign_of,
+)
+from tfkit._ops.decompositions._shapes import Tensor
 
 
-def _require_float32(x: Any) -> None:
-    if x.dtype != tf.float32:
-        raise Declined(f"builtins can't compute it in {x.dtype.name}")
+@decomposes("Tan")
+@elementwise
+def tan(x: Tensor) -> Tensor:
+    """Takes quarter turns off exactly, since XNNPACK's SIN and COS are coarse near their zeros."""
+    turns = tf.round(x * (2 / math.pi))
+    turns = tf.where(tf.abs(turns) < 2.0**16, turns, 0.0)
+    rest = math.pi / 2
+    for bits in (7, 15, 23, 31, 60):  # pieces so short that their products are exact
+        piece = round(rest * 2**bits) / 2**bits
+        x, rest = x - turns * piece, rest - piece
+    sin, cos = tf.sin(x), tf.cos(x)
+    return tf.where(tf.equal(turns, 2 * tf.floor(0.5 * turns)), sin / cos, -cos / sin)
 
 
-def tan(x: Any) -> Any:
-    _require_float32(x)
-    return tf.sin(x) / tf.cos(x)
+@decomposes("Atan")
+@elementwise
+def atan(x: Tensor) -> Tensor:
+    return tf.atan2(x, tf.ones_like(x))
 
 
-def cosh(x: Any) -> Any:
-    _require_float32(x)
-    root = tf.exp(0.5 * tf.abs(x))  # exp(x) would overflow before cosh(x) does
-    return 0.5 * root * root + 0.5 / root / root
+@decomposes("Asin")
+@elementwise
+def asin(x: Tensor) -> Tensor:
+    return tf.atan2(x, tf.sqrt((1 - x) * (1 + x)))
 
 
-def sinh(x: Any) -> Any:
-    z = x * x
-    series = x * (1 + z * (1 / 6 + z * (1 / 120 + z * (1 / 5040 + z / 362880))))
-    return tf.where(z < 1, series, tf.tanh(x) * cosh(x))
+@decomposes("Acos")
+@elementwise
+def acos(x: Tensor) -> Tensor:
+    return tf.atan2(tf.sqrt((1 - x) * (1 + x)), x)
+
+
+@decomposes("Expm1")
+@elementwise
+def expm1(x: Tensor) -> Tensor:
+    t, root = tf.tanh(0.5 * x), tf.exp(0.5 * x)
+    y = tf.where(x > 0.5, root * root - 1, 2 * t / (1 - t))
+    return unless(y, (x > math.log(LARGEST), math.inf))
+
+
+@decomposes("Log1p")
+@elementwise
+def log1p(x: Tensor) -> Tensor:
+    s = x / (2 + x)  # log(1 + x) = 2 atanh(s)
+    z = s * s
+    y = tf.where(z < 0.01, s * (2 + z * (2 / 3 + z * (2 / 5 + z * (2 / 7)))), log(1 + x))
+    return unless(y, (tf.equal(x, -1), -math.inf), (x > LARGEST, math.inf))
+
+
+@decomposes("Cosh")
+@elementwise
+def cosh(x: Tensor) -> Tensor:
+    root = tf.exp(0.5 * tf.abs(x))  # exp(x) itself overflows before cosh(x) does
+    y = (0.5 * root) * root + 0.5 / (root * root)
+    return unless(y, (y >= LARGEST, math.inf), (is_nan(x), x))
+
+
+@decomposes("Sinh")
+@elementwise
+def sinh(x: Tensor) -> Tensor:
+    y = tf.tanh(x) * cosh(x)
+    return unless(y, (x > math.asinh(LARGEST), math.inf), (x < -math.asinh(LARGEST), -math.inf))
+
+
+@decomposes("Asinh")
+@elementwise
+def asinh(x: Tensor) -> Tensor:
+    a = tf.abs(x)
+    y = tf.where(a > 1e9, log(a) + math.log(2), log1p(a + a * a / (1 + tf.sqrt(1 + a * a))))
+    return unless(with_sign_of(x, y), (a > LARGEST, x))
+
+
+@decomposes("Acosh")
+@elementwise
+def acosh(x: Tensor) -> Tensor:
+    t = x - 1
+    y = tf.where(x > 1e9, log(x) + math.log(2), log1p(t + tf.sqrt(t * (x + 1))))
+    return unless(y, (x > LARGEST, x), (x < 1, math.nan))
+
+
+@decomposes("Atanh")
+@elementwise
+def atanh(x: Tensor) -> Tensor:
+    a = tf.abs(x)
+    y = 0.5 * log1p(2 * a / (1 - a))
+    return with_sign_of(x, unless(y, (a >= 1, math.inf), (a > 1, math.nan)))
