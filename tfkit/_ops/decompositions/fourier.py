@@ -64,8 +64,8 @@ def _dft(z: Signal) -> Signal:
 
     # Cooley and Tukey: lay a row out as p by q, and transform its columns and then its rows.
     q = n // p
-    z = [tf.reshape(x, [count, q, p]) for x in _dft(turned(z, p, q))]
-    z = _dft(turned(_times(z, _phases(q, p, n)), q, p))
+    columns = [tf.reshape(x, [count, q, p]) for x in _dft(turned(z, p, q))]
+    z = _dft(turned(_times(columns, _phases(q, p, n)), q, p))
     return [tf.reshape(x, [count, n]) for x in turned(z, p, q)]
 
 

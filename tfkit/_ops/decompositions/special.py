@@ -25,11 +25,11 @@ def erf(x: Tensor) -> Tensor:
     """erf(x) = tanh(x P(x^2)). With no branch, it runs on microcontrollers too."""
 
     def exact(z: float) -> float:
-        return math.atanh(math.erf(z**0.5)) / z**0.5
+        return math.atanh(math.erf(math.sqrt(z))) / math.sqrt(z)
 
     def effect(z: float) -> float:  # of an error in P on the result, relative to the result
-        y = math.erf(z**0.5)
-        return float((1 - y * y) * z**0.5 / y)
+        y = math.erf(math.sqrt(z))
+        return (1 - y * y) * math.sqrt(z) / y
 
     return tf.tanh(x * fitted(exact, tf.minimum(x * x, 16.0), (0, 16), 7, effect))
 
