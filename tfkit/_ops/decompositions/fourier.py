@@ -65,8 +65,8 @@ def _dft(z: Signal) -> Signal:
     # Cooley and Tukey: lay a row out as p by q, and transform its columns and then its rows.
     q = n // p
     columns = [tf.reshape(x, [count, q, p]) for x in _dft(turned(z, p, q))]
-    z = _dft(turned(_times(columns, _phases(q, p, n)), q, p))
-    return [tf.reshape(x, [count, n]) for x in turned(z, p, q)]
+    rows = _dft(turned(_times(columns, _phases(q, p, n)), q, p))
+    return [tf.reshape(x, [count, n]) for x in turned(rows, p, q)]
 
 
 def _radix_2(z: Signal) -> Signal:
@@ -78,8 +78,7 @@ def _radix_2(z: Signal) -> Signal:
         halves = [tf.reshape(x, [count, done, 2, n // (2 * done)]) for x in z]
         angle = column(tf.cast(tf.range(done), tf.float32)) * -math.pi / tf.cast(done, tf.float32)
         even, odd = ([tf.gather(x, half, axis=2) for x in halves] for half in (0, 1))
-        odd = _times(odd, (tf.cos(angle), tf.sin(angle)))
-        pairs = zip(even, odd, strict=True)
+        pairs = zip(even, _times(odd, (tf.cos(angle), tf.sin(angle))), strict=True)
         return [tf.reshape(tf.concat([a + b, a - b], 1), [count, n]) for a, b in pairs]
 
     return repeat(bit_length(n) - 1, double, *z)
