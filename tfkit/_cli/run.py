@@ -14,6 +14,7 @@ from tqdm import tqdm
 from tfkit._cli.importing import add_import_option, apply_imports
 from tfkit._display.parts import printable
 from tfkit._errors import ArgumentError
+from tfkit._formats.model_files import KINDS
 from tfkit._models.api import load
 from tfkit._models.backends.base import listed
 from tfkit._models.file_run import FileRun
@@ -42,7 +43,7 @@ def _encoding(name: str) -> str:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", help="a SavedModel folder or a .tflite file")
+    add("model", help=KINDS)
     add("--input", type=Path, metavar="FILE", help="a .csv, .tsv, .json, .jsonl, .npy or .npz file")
     add("--output", type=Path, metavar="FILE", help="a file of those kinds (default: print CSV)")
     add("--signature", metavar="KEY", help="default: the only one, or serving_default")
@@ -51,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--decimal", choices=[".", ","], metavar="MARK", help="the input's decimal mark: . or ,")
     add("--encoding", type=_encoding, default="utf-8-sig", help="the input's (default: UTF-8)")
     add("--keep-state", action="store_true", help="let each call go on from the last one's state")
-    add("--trust-code", action="store_true", help="run the kernel source that the model carries")
+    add("--trust-code", action="store_true", help="run the code that the model carries")
     add(
         "--no-tensorflow-fallback",
         dest="tensorflow_fallback",
@@ -67,6 +68,7 @@ def _note(text: str) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     quiet_later_import()
+    apply_imports(arguments)
     model = load(
         arguments.model,
         arguments.tags,
@@ -75,7 +77,6 @@ def run(arguments: argparse.Namespace) -> int:
         state="keep" if arguments.keep_state else "reset",
     )
     signature = model.signatures._pick(arguments.signature)
-    apply_imports(arguments)
     if any(op.runs_with is None for op in model.missing_ops()):
         signature.make_call_op()  # refuse now, before the user mends an input file in vain
     job = FileRun(signature)

@@ -7,22 +7,24 @@ import json
 
 from tfkit._cli.importing import add_import_option, apply_imports
 from tfkit._display import to_text
+from tfkit._formats.model_files import KINDS
 from tfkit._models.api import choose_graph, open_graphs
 from tfkit._models.card import model_card, model_data
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="a SavedModel folder or a .tflite file")
+    parser.add_argument("model", help=KINDS)
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--tags", help="only the graph with these tags, such as serve,gpu")
+    parser.add_argument("--trust-code", action="store_true", help="load a Keras file that has code")
     add_import_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    backends = open_graphs(arguments.model, mapped=True)
+    apply_imports(arguments)  # first, as a Keras file may need their classes
+    backends = open_graphs(arguments.model, trust_code=arguments.trust_code, mapped=True)
     if arguments.tags is not None:
         backends = [choose_graph(backends, arguments.tags)]
-    apply_imports(arguments)
     if arguments.json:
         print(json.dumps(model_data(backends), indent=2))
     else:

@@ -28,6 +28,13 @@ def _varint(buffer: Buffer, position: int, end: int) -> tuple[int, int]:
     raise FormatError(f"a number at byte {position} does not end")
 
 
+def delimited(number: int, payload: bytes) -> bytes:
+    """The wire form of a message or a string, as a field whose number is under 16."""
+    size = len(payload)
+    *first, last = (size >> shift & 0x7F for shift in range(0, size.bit_length() or 1, 7))
+    return bytes([number << 3 | _DELIMITED, *(byte | 0x80 for byte in first), last]) + payload
+
+
 def _signed(value: int) -> int:
     return value - (1 << 64) if value >> 63 else value
 

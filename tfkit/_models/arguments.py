@@ -111,14 +111,18 @@ class Caller:
             self._calls[unfed] = self._backend.bind(self._info, fed)
         return self._calls[unfed]
 
+    def arrays(self, named: Mapping[Any, Any]) -> dict[str, Array]:
+        """The checked inputs, in order and with stored defaults. One left unfed is absent."""
+        named = self._complete(self._resolve(named))
+        return {it.name: it.check(named[it.name]) for it in self._inputs if it.name in named}
+
     def checked(self, named: Mapping[Any, Any]) -> dict[str, Any]:
         if named.keys() == self._names and not self._wholes:
             arrays = [each.check(named[each.name]) for each in self._inputs]
             results = self._call()(arrays)
         else:
-            named = self._complete(self._resolve(named))
-            arrays = [each.check(named[each.name]) for each in self._inputs if each.name in named]
-            results = self._call(tuple(sorted(self._names - named.keys())))(arrays)
+            named = self.arrays(named)
+            results = self._call(tuple(sorted(self._names - named.keys())))([*named.values()])
         if not self._info.composite_outputs:
             return dict(zip(self._outputs, results))  # noqa: B905 (a keyword slows zip down)
         outputs = composites.Outputs(zip(self._outputs, results, strict=True))

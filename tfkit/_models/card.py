@@ -11,6 +11,7 @@ from tfkit._arrays.tensor_spec import format_shape
 from tfkit._display import Card, Cell, Code, Fields, Part, Section, Table, Text
 from tfkit._formats.signature_info import Composite, Port, SignatureInfo
 from tfkit._models.backends.base import Backend
+from tfkit._models.backends.bundle import BundleBackend
 from tfkit._models.backends.saved_model import SavedModelBackend
 from tfkit._models.backends.tflite import LiteBackend
 from tfkit._models.missing_ops import MissingOp
@@ -127,9 +128,18 @@ def _shipping(backend: Backend, ops: Sequence[MissingOp]) -> Section:
     return Section("to ship it to a device", [summary, *map(Code, route.commands)])
 
 
+def _bundle_card(bundle: BundleBackend) -> Card:
+    facts = [("signatures", ", ".join(bundle.signatures))]
+    facts += [("other files", ", ".join(bundle.other_files))] * bool(bundle.other_files)
+    members = map(model_card, bundle.members.values())
+    return Card(str(bundle.path), [Fields(facts), *members], "MediaPipe bundle")
+
+
 def model_card(backend: Backend) -> Card:
-    subtitle = ".tflite"
-    if isinstance(backend, SavedModelBackend):
+    if isinstance(backend, BundleBackend):
+        return _bundle_card(backend)
+    subtitle = {"keras": "Keras model", "GraphDef": "frozen graph", None: ".tflite"}[backend.origin]
+    if isinstance(backend, SavedModelBackend) and not backend.origin:
         graph = backend.graph
         subtitle = f"{'TF2' if graph.has_object_graph else 'TF1'} SavedModel"
         subtitle += f", tags: {','.join(graph.tags) or 'none'}"
@@ -200,10 +210,14 @@ def _graph_data(backend: Backend) -> dict[str, Any]:
 
 def model_data(backends: Sequence[Backend]) -> dict[str, Any]:
     """The document that `tfkit show --json` prints."""
+    if isinstance(first := backends[0], BundleBackend):
+        graphs = [{"member": name} | _graph_data(each) for name, each in first.members.items()]
+    else:
+        graphs = [_graph_data(backend) for backend in backends]
     return {
         "version": 1,
-        "path": str(backends[0].path),
-        "format": backends[0].format,
+        "path": str(first.path),
+        "format": first.origin or first.format,
         "catalogue": catalogue.VERSION,
-        "graphs": [_graph_data(backend) for backend in backends],
+        "graphs": graphs,
     }

@@ -1,4 +1,4 @@
-"""A SavedModel or a .tflite file that has been read, and not yet run."""
+"""A model that has been read, and not yet run."""
 
 from __future__ import annotations
 
@@ -27,7 +27,9 @@ class Signatures(Drawn, Mapping[str, Signature]):
 
     def __init__(self, backend: Backend) -> None:
         self._path = backend.path
-        self._all = {key: Signature(backend, info) for key, info in backend.signatures.items()}
+        self._all = {
+            key: Signature(backend.owner(info), info) for key, info in backend.signatures.items()
+        }
 
     def __getitem__(self, key: str) -> Signature:
         if key not in self._all:
@@ -67,7 +69,7 @@ class Model(Drawn):
     path : pathlib.Path
         The model's own folder or file; for a serving folder, the version that was chosen.
     tags : tuple of str
-        The tags of the chosen graph. A .tflite file has none.
+        The tags of the chosen graph. Only a SavedModel has any.
     signatures : mapping of str to Signature
     """
 

@@ -51,16 +51,18 @@ class Signature(Drawn):
         Pass inputs as keywords, or in one mapping if their names are not identifiers. A lone
         input needs no name. Values are cast only where no meaning is lost.
         """
-        if given:
-            if len(given) > 1:
-                raise ArgumentError(f"pass inputs by name: {', '.join(map(repr, self.inputs))}")
-            first = given[0]
-            if not isinstance(first, Mapping):
-                first = {self._caller.name_of_only_input(): first}
-            if named and (twice := named.keys() & first.keys()):
-                raise ArgumentError(f"input {min(twice)!r} is given twice")
-            named = {**first, **named}
-        return self._caller.checked(named)
+        return self._caller.checked(self._named(given, named) if given else named)
+
+    def _named(self, given: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
+        """A call's arguments, all by name."""
+        if len(given) > 1:
+            raise ArgumentError(f"pass inputs by name: {', '.join(map(repr, self.inputs))}")
+        first = given[0] if given else {}
+        if not isinstance(first, Mapping):
+            first = {self._caller.name_of_only_input(): first}
+        if named and (twice := named.keys() & first.keys()):
+            raise ArgumentError(f"input {min(twice)!r} is given twice")
+        return {**first, **named}
 
     def make_call_op(self) -> Callable[..., list[Any]]:
         """Load the model, and return a lean function from flat inputs to a list of outputs.

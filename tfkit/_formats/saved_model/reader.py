@@ -58,10 +58,10 @@ def stamp_of(file: int | Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def text_to_binary(text: bytes) -> bytes:
+def text_to_binary(text: bytes, message: str = "SavedModel") -> bytes:
     from google.protobuf import text_format
 
-    model = protos.message_class("SavedModel")()
+    model = protos.message_class(message)()
     pool = model.DESCRIPTOR.file.pool
     try:
         text_format.Parse(

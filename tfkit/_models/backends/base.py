@@ -54,13 +54,16 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def _bind_tensors(self, signature: SignatureInfo) -> FlatCall: ...
 
-    @abc.abstractmethod
-    def _unload(self) -> None:
+    def _unload(self) -> None:  # noqa: B027 (a bundle has no runtime of its own)
         """Let go of the runtime, so that the next `_bind` starts it anew."""
 
-    @abc.abstractmethod
     def _reset_in_place(self) -> bool:
         """Put the state back as it was at first, if that can be done without a new runtime."""
+        return False
+
+    def owner(self, signature: SignatureInfo) -> Backend:
+        """The one that runs the signature: this, or a member of a bundle."""
+        return self
 
     @property
     def options(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfkit._errors import ArgumentError, ModelError
 from tfkit._formats.model_files import check_fetched
+from tfkit._formats.saved_model.frozen_graph import FrozenGraphFile
 from tfkit._formats.saved_model.graph_def import node_of
 from tfkit._formats.saved_model.reader import MetaGraphInfo, SavedModelFile
 from tfkit._formats.signature_info import Port, SignatureInfo, State
@@ -48,7 +49,9 @@ class SavedModelBackend(Backend):
         super().__init__(path, trust_code=trust_code, state=state)
         self.file, self.graph = file, graph
         self.tags, self.signatures = graph.tags, graph.signatures
-        self.folder = file.path.parent
+        self.origin = "GraphDef" if isinstance(file, FrozenGraphFile) else self.origin
+        # A frozen graph has no folder, and must not take a neighbour's variables for its own.
+        self.folder = file.path if self.origin else file.path.parent
         self.carried = Carried.of_folder(path, trust_code=trust_code)
         self._needs: _Needs | None = None
 
@@ -143,9 +146,27 @@ class SavedModelBackend(Backend):
             raise missing_ops.refusal(str(self.path), lacking)
         return self._needs
 
+    def admitted_graph(self, signature: SignatureInfo) -> Any:
+        """A fresh MetaGraphDef without the ops that are missing, if the signature needs none."""
+        from tfkit._runtimes.tensorflow.saved_model_graph import Dependencies
+
+        self._admit(signature)
+        meta_graph = self.meta_graph()
+        # TensorFlow refuses a whole graph for an op that only some signatures need.
+        if lacking := self._lacking():
+            graph = Dependencies(meta_graph.graph_def).without({op.name for op in lacking})
+            meta_graph.graph_def.CopyFrom(graph)
+            kept = {node.name for node in graph.node}
+            if any(node_of(p.tensor) not in kept for p in signature.inputs + signature.outputs):
+                raise missing_ops.refusal(str(self.path), lacking)
+        return meta_graph
+
+    def _lacking(self) -> list[MissingOp]:
+        ops = (op for op in self.missing_ops() if op.name not in missing_ops.CALLBACKS)
+        return [op for op in ops if op.runs_with is None]
+
     def _load_session(self, signature: SignatureInfo) -> Session:
         from tfkit._runtimes.tensorflow.saved_model import Session
-        from tfkit._runtimes.tensorflow.saved_model_graph import Dependencies
 
         assert self._needs
         if self._session and not self._left_out.isdisjoint(self._needs.ops[signature.key]):
@@ -153,15 +174,8 @@ class SavedModelBackend(Backend):
                 raise ModelError(f"{self.path} started before its ops were defined; load it again")
             self._session = None
         if self._session is None:
-            meta_graph = self.meta_graph()
-            # TensorFlow refuses a whole graph for an op that only some signatures need.
-            lacking = [op for op in self.missing_ops() if op.name not in missing_ops.CALLBACKS]
-            if left_out := {op.name for op in lacking if op.runs_with is None}:
-                meta_graph.graph_def.CopyFrom(Dependencies(meta_graph.graph_def).without(left_out))
-                kept = {node.name for node in meta_graph.graph_def.node}
-                if any(node_of(p.tensor) not in kept for p in signature.inputs + signature.outputs):
-                    raise missing_ops.refusal(str(self.path), lacking)
-            self._session, self._left_out = Session(meta_graph, self.folder), left_out
+            self._session = Session(self.admitted_graph(signature), self.folder)
+            self._left_out = {op.name for op in self._lacking()}
         return self._session
 
     def _load_functions(self) -> Functions | ModelError:

@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tfkit._errors import ModelError
 from tfkit._formats.carried_ops import TFLITE_METADATA
@@ -57,7 +57,7 @@ class LiteBackend(Backend):
         return twin
 
     def missing_ops(self) -> list[MissingOp]:
-        nodes = [n for n in self.file.custom_operators if n.name not in STOCK_CUSTOM_OPS]
+        nodes = self.file.custom_operators
         counts = Counter(node.name for node in nodes)
         found = [op for name, count in counts.items() if (op := self.carried.missing(name, count))]
         if others := [node for node in nodes if not self.carried.find(node.name)]:
@@ -92,7 +92,7 @@ class LiteBackend(Backend):
             "and tf.lite.TFLiteConverter.from_saved_model(folder)"
         )
 
-    def _start(self, ops: Sequence[MissingOp]) -> SignatureRunner:
+    def _start(self, ops: Sequence[MissingOp], kind: Any = None, **options: Any) -> SignatureRunner:
         """The one place where the file's bytes go to LiteRT."""
         from tfkit._ops.delegate.api import ResolvingDelegate
         from tfkit._runtimes.litert.subgraph_runner import SignatureRunner
@@ -100,28 +100,42 @@ class LiteBackend(Backend):
         registerers = ()
         if any(op.runs_with == "tensorflow_text" for op in ops):
             registerers = sys.modules["tensorflow_text"].tflite_registrar.SELECT_TFTEXT_OPS
+        kind = kind or ResolvingDelegate
         return SignatureRunner(
             str(self.path),
-            ResolvingDelegate(tensorflow_fallback=self.tensorflow_fallback, own=self.carried.ops()),
+            kind(tensorflow_fallback=self.tensorflow_fallback, own=self.carried.ops()),
             default_delegate=self._default_delegate,
             registerers=registerers,
-            model_content=bytes(self.file.content),
+            **(options or {"model_content": bytes(self.file.content)}),
         )
 
-    def _bind(self, signature: SignatureInfo, fed: Sequence[Port]) -> FlatCall:
+    def _admit(self, signature: SignatureInfo) -> list[MissingOp]:
+        """Refuse a signature that can't run. Returns the model's missing ops."""
         self.carried.check_readable()
         if problem := self.absent_weights(signature):  # XNNPACK would run it on garbage
             raise ModelError(f"{self.path} can't be run: {problem}")
+        ops = self.missing_ops()
+        lacking = [op for op in ops if op.runs_with is None]
+        if self._uses(signature, {op.name for op in lacking}):
+            raise missing_ops.refusal(str(self.path), lacking)
+        return ops
+
+    def _uses(self, signature: SignatureInfo, ops: set[str]) -> bool:
+        nodes = self.file.operators_from(signature.subgraph) if ops else ()
+        return any(node.custom_name in ops for node in nodes)
+
+    def runner_for_copy(
+        self, signature: SignatureInfo, content: bytes, delegate: Any = None, **options: Any
+    ) -> SignatureRunner:
+        """A new interpreter for an edited copy of the file. It refuses what a call would refuse."""
+        return self._start(self._admit(signature), delegate, model_content=content, **options)
+
+    def _bind(self, signature: SignatureInfo, fed: Sequence[Port]) -> FlatCall:
         with self._lock:
-            ops = self.missing_ops()
-            lacking = [op for op in ops if op.runs_with is None]
-            used = set()
-            if lacking or self._left_out:
-                used = {node.custom_name for node in self.file.operators_from(signature.subgraph)}
-            if any(op.name in used for op in lacking):
-                raise missing_ops.refusal(str(self.path), lacking)
-            if self._runner is None or not self._left_out.isdisjoint(used):
-                self._runner, self._left_out = self._start(ops), {op.name for op in lacking}
+            ops = self._admit(signature)
+            if self._runner is None or self._uses(signature, self._left_out):
+                self._runner = self._start(ops)
+                self._left_out = {op.name for op in ops if op.runs_with is None}
             places = [state.place for state in self.state_of(signature) if state.place]
             return self._runner.bind(self.title(signature), signature, places)
 

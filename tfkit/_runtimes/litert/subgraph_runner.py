@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -17,6 +18,7 @@ from tfkit._runtimes.litert.interpreter import (
     Delegate,
     feedable,
     kernel_errors,
+    lite_shape,
     make_interpreter,
     read_output,
 )
@@ -44,11 +46,14 @@ class SignatureRunner:
                 self._interpreter = make_interpreter(delegate, **options)
         except (RuntimeError, ValueError) as error:
             raise LiteFailure(f"LiteRT cannot load {what}: {_text(error)}") from error
-        self._lock = threading.RLock()
+        self._unlock()
         self._has_allocated = False
         self._prepared: dict[int, list[tuple[int | None, tuple[int, ...]]]] = {}
         self._has_run: set[int] = set()  # the subgraphs whose variable tensors hold state
         self._held: dict[int, dict[Place, Array]] = {}  # that state, while they are allocated anew
+
+    def _unlock(self) -> None:
+        self._process, self._lock, self._is_running = os.getpid(), threading.RLock(), False
 
     def reset_variable_tensors(self) -> bool:
         """Those of the first subgraph. False if it is not ready for that."""
@@ -69,7 +74,7 @@ class SignatureRunner:
             if subgraph in self._has_run and subgraph not in self._held:
                 self._held[subgraph] = self._read(variable_tensors)  # allocating clears them
             for index, shape in shapes:
-                wrapper.ResizeInputTensor(index, np.array(shape, np.int32), False, subgraph)
+                wrapper.ResizeInputTensor(index, lite_shape(shape), False, subgraph)
             with contextlib.nullcontext() if self._has_allocated else without_chatter():
                 wrapper.AllocateTensors(subgraph)  # the first announces XNNPACK
             self._has_allocated = True
@@ -89,11 +94,18 @@ class SignatureRunner:
             return [read_output(self._interpreter, index, subgraph) for index in outputs]
 
         def call(arrays: Sequence[Array]) -> list[Array]:
+            if self._process != os.getpid():  # a fork leaves behind the thread that held the lock
+                self._unlock()
             with self._lock, kernel_errors():
+                if self._is_running:
+                    raise ModelError(f"a kernel called {what} as it ran; load the model twice")
                 try:
+                    self._is_running = True
                     return run(arrays)
                 except (RuntimeError, ValueError) as error:
                     raise LiteFailure(f"{what} failed: {_text(error)}") from None
+                finally:
+                    self._is_running = False
 
         is_narrow = any(p.spec.dtype in _CARRIERS for p in signature.inputs + signature.outputs)
         return _with_narrow_dtypes(call, signature) if is_narrow else call

@@ -200,6 +200,15 @@ class _GraphLoader(load_v1_in_v2._EagerSavedModelLoader):  # type: ignore[misc]
         return self._meta_graph
 
 
+def _wrap_frozen(meta_graph: Any) -> Any:
+    graph = tf.compat.v1.wrap_function(
+        lambda: tf.graph_util.import_graph_def(meta_graph.graph_def, name=""), []
+    )
+    if fillers := init_nodes(meta_graph):
+        graph.prune([], [graph.graph.get_operation_by_name(name) for name in fillers])()
+    return graph
+
+
 class Functions:
     """The model as `tf.saved_model.load` builds it, from a MetaGraphDef that may be edited."""
 
@@ -215,6 +224,8 @@ class Functions:
                     tf.saved_model.LoadOptions(),
                     None,
                 ).get(0)
+            elif folder.is_file():
+                self._root = _wrap_frozen(meta_graph)
             else:
                 for key in set(meta_graph.signature_def) - {INIT_KEY}:
                     del meta_graph.signature_def[key]

@@ -1,0 +1,102 @@
+"""Reads the description of the model in a .keras or .h5 file, and finds the code in it.
+
+This imports neither Keras nor TensorFlow, and runs nothing.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+from tfkit._errors import FormatError
+from tfkit._formats.archives import Allowance, open_archive
+
+# The parts of Keras that models are made of. Others, such as keras.utils, can write files.
+_HARMLESS_MODULES = re.compile(
+    r"tfkit\.keras|(tf_)?keras((\.src)?(\.legacy)?\.(activations|applications|backend"
+    r"|constraints|dtype_policies|engine|initializers|layers|losses|metrics|mixed_precision|models"
+    r"|ops|optimizers|quantizers|regularizers)(\.\w+)*)?"
+)
+# Keras's own layers that run something else: a pickle, another framework, a model on the disk.
+_RUNS_CODE = frozenset({"__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"})
+
+
+@dataclass(frozen=True)
+class KerasFile:
+    config: dict[str, Any] | None  # None if the file holds no model
+    suffix: str  # the one by which Keras knows this format
+    stamp: tuple[int, int]
+
+    def layers_with_code(self) -> list[str]:
+        return list(dict.fromkeys(layer for layer, part in self._parts() if _is_code(part)))
+
+    def foreign_names(self) -> dict[str, str]:
+        """The classes and functions from outside Keras: each one's module, by its name."""
+        found = {}
+        for _, part in self._parts():
+            module = str(part.get("module") or "keras")
+            is_function = part["class_name"] == "function"
+            name = str(part.get("config" if is_function else "class_name"))
+            # Keras gives "builtins" as the module of its activations, and never imports it.
+            is_own = _HARMLESS_MODULES.fullmatch(module) or (is_function and module == "builtins")
+            if not is_own or "." in name:  # a dotted name could lead out of the module
+                found[name if is_function else str(part.get("registered_name") or name)] = module
+        return found
+
+    def _parts(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Each object that Keras would make, with the name of the layer that it is in."""
+        pending: list[tuple[str, Any]] = [("?", self.config)]
+        while pending:
+            layer, value = pending.pop()
+            if isinstance(value, list):
+                pending += [(layer, item) for item in reversed(value)]
+            elif isinstance(value, dict):
+                if "class_name" in value:
+                    if isinstance(own := value.get("config"), dict):
+                        layer = str(own.get("name", layer))
+                    yield layer, value
+                pending += [(layer, item) for item in value.values()]
+
+
+def _is_code(part: dict[str, Any]) -> bool:
+    kinds = {str(part.get(key)).rpartition(">")[2] for key in ("class_name", "registered_name")}
+    if "Lambda" not in kinds:
+        return not _RUNS_CODE.isdisjoint(kinds)
+    # A Lambda layer may only name a function. Keras 2 marked its bytecode in other keys.
+    own = part["config"] if isinstance(part.get("config"), dict) else {}
+    function = own.get("function")
+    is_named = isinstance(function, dict) and function.get("class_name") == "function"
+    return not is_named or any(key.endswith("_type") for key in own)
+
+
+def read_archive(stream: IO[bytes], stamp: tuple[int, int]) -> KerasFile:
+    with open_archive(stream) as archive:
+        if "config.json" not in archive.namelist():
+            return KerasFile(None, ".keras", stamp)
+        text = Allowance(stamp[0]).read(archive, archive.getinfo("config.json"))
+    return KerasFile(_parse(text), ".keras", stamp)
+
+
+def read_hdf5(stream: IO[bytes], stamp: tuple[int, int]) -> KerasFile:
+    import h5py
+
+    try:
+        with h5py.File(stream, "r") as file:
+            text = file.attrs.get("model_config")
+    except Exception as error:  # HDF5's errors come as any of a dozen classes
+        raise FormatError(str(error)[:200]) from None
+    return KerasFile(None if text is None else _parse(text), ".h5", stamp)
+
+
+def _parse(text: Any) -> dict[str, Any] | None:
+    try:
+        config = json.loads(text)
+    except (ValueError, TypeError, RecursionError):
+        raise FormatError("its model's description is not JSON") from None
+    if not isinstance(config, dict) or "class_name" not in config:
+        return None
+    config.pop("compile_config", None)  # the loss and the optimizer are never loaded
+    return config
