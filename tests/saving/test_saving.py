@@ -326,17 +326,6 @@ def test_a_gradient_that_cannot_be_saved_does_not_stop_the_save(name, tmp_path):
     assert outputs["output_0"][0].tolist() == [1, 3, 7]
 
 
-def test_a_conversion_that_goes_wrong_writes_no_file(tmp_path):
-    path = tmp_path / "m.tflite"
-    try:
-        tfkit.save(lambda x: tf.math.lgamma(x), path, inputs=ROWS)
-    except tfkit.Error as error:  # the converter's own fault, which a release may mend
-        assert "give every input a fixed shape" in str(error)
-        assert not path.exists()
-        tfkit.save(lambda x: tf.math.lgamma(x), path, inputs={"x": X})
-    assert stock(path)(x=X + 2)["output_0"][0] == pytest.approx(np.log([2, 6, 120]), rel=1e-5)
-
-
 def test_a_loop_over_a_growing_list_converts(tmp_path):
     def function(x):
         rows = tf.TensorArray(tf.float32, size=0, dynamic_size=True)

@@ -77,11 +77,13 @@ def accepted_samples(
     *,
     sizes: Sequence[Sequence[int]] = SIZES,
     seconds: float = 20.0,
+    enough_seconds: float = math.inf,
 ) -> list[Sample]:
     """At least one sample, and at most one for each row of `sizes`. The values are seeded.
 
     `run` refuses an input by raising. The search for a first sample ends after `seconds`. Inputs
-    that give empty or non-finite outputs show little, so the search goes on past those.
+    that give empty or non-finite outputs show little, so the search goes on past those. Rows after
+    the second are left out once the later rows have taken `enough_seconds`.
     """
     rng, deadline = np.random.default_rng(0), time.monotonic() + seconds
     refusals: list[Exception] = []
@@ -106,7 +108,12 @@ def accepted_samples(
     if best is None:
         raise NoValidInput(" ".join(str(refusals[0]).split())[-300:]) from refusals[0]
     _, recipe, first = best
-    return [first, *(sample for row in sizes[1:] for sample in attempt(recipe, row))]
+    found, start = [first], time.monotonic()
+    for row in sizes[1:]:
+        found += attempt(recipe, row)
+        if time.monotonic() - start > max(enough_seconds, 0.05):
+            break
+    return found
 
 
 def _informative_share(sample: Sample) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,15 @@ def save(
     inputs: Any = None,
     quantize: str | None = None,
     calibration: Any = None,
+    keep_float: Iterable[str] = (),
+    builtins_only: bool = False,
+    verify: bool = True,
 ) -> Path:
     """Writes a standard SavedModel or .tflite file that carries the tfkit ops that it uses.
 
-    If it fails, whatever was at `path` stays as it was.
+    A .tflite file is first run against its source. Where the converter is wrong, the op takes
+    another route, or the model is refused. If saving fails, whatever was at `path` stays
+    as it was.
 
     Parameters
     ----------
@@ -38,6 +44,13 @@ def save(
         Post-training quantization of a .tflite file. Inputs, outputs and custom ops stay float.
     calibration : iterable, optional
         For "int8": typical inputs, each a dict of arrays; or such an iterable for each key.
+    keep_float : iterable of str, optional
+        For "int8": the layers to leave as float, named as ``compare(layers=True)`` names them.
+    builtins_only : bool
+        Whether to replace every Flex and custom node of a .tflite file by LiteRT's own ops, so
+        that it runs with nothing installed. An error lists the ops for which that can't be done.
+    verify : bool
+        False skips running a .tflite file against its source.
 
     Returns
     -------
@@ -46,22 +59,47 @@ def save(
 
     Examples
     --------
-    >>> tfkit.save(lambda x: {"y": one_pole(x, pole=0.9)}, "m.tflite", inputs={"x": "float32[?]"})
+    >>> path = tfkit.save(lambda x: {"y": 2 * x}, "m.tflite", inputs={"x": "float32[?]"})
+    >>> tfkit.load(path).signatures["serving_default"](x=[1, 2])
+    {'y': array([2., 4.], dtype=float32)}
     """
     target = paths.as_path(path, "the second argument of tfkit.save")
     is_lite = target.suffix.lower() == ".tflite"
     try:
         _check_options(target, is_lite, quantize, calibration)
+        _check_switches(is_lite, builtins_only=builtins_only, verify=verify)
+        layers = _layer_names(keep_float, quantize)
         import_tensorflow()
-        from tfkit._saving import model_writer
-
         if is_lite:
-            model_writer.write_tflite(fn, inputs, target, quantize, calibration)
+            from tfkit._saving.lite.file_writer import Options, write_tflite
+
+            options = Options(quantize, calibration, layers, builtins_only, verify)
+            write_tflite(fn, inputs, target, options)
         else:
-            model_writer.write_saved_model(fn, inputs, target)
+            from tfkit._saving.model_writer import write_saved_model
+
+            write_saved_model(fn, inputs, target)
     except OSError as error:
         raise ModelError(f"cannot save {target}: {error.strerror or error}") from error
     return target
+
+
+def _check_switches(is_lite: bool, **switches: Any) -> None:
+    for name, value in switches.items():
+        if not isinstance(value, bool):
+            raise ArgumentError(f"{name} must be True or False, not {value!r:.80}")
+    if switches["builtins_only"] and not is_lite:
+        raise ArgumentError("builtins_only= is for a path that ends in .tflite")
+
+
+def _layer_names(keep_float: Any, quantize: str | None) -> list[str]:
+    is_several = isinstance(keep_float, Iterable) and not isinstance(keep_float, str)
+    names = list(keep_float) if is_several else [keep_float] * (keep_float is not None)
+    if not all(isinstance(name, str) for name in names):
+        raise ArgumentError(f"keep_float takes layers' names, as in ['dense_1'], not {names!r:.80}")
+    if names and quantize != "int8":
+        raise ArgumentError("keep_float= goes with quantize='int8' and calibration=")
+    return names
 
 
 def _check_options(target: Path, is_lite: bool, quantize: Any, calibration: Any) -> None:

@@ -16,6 +16,7 @@ from tfkit._arrays.tensor_spec import as_tensor_spec
 from tfkit._errors import ArgumentError
 from tfkit._formats.signature_info import DEFAULT_KEY
 from tfkit._ops.op import BoundOp, Op
+from tfkit._runtimes.tensorflow.adapter import to_array
 from tfkit._spec.nodes import python_name
 
 _EXAMPLE = "inputs={'x': 'float32[?, 3]'}"
@@ -28,6 +29,7 @@ class Endpoint:
 
     inputs: dict[str, tf.TensorSpec]
     call: Callable[[Sequence[Any]], dict[str, Any]]
+    run_eagerly: Callable[[Sequence[Any]], dict[str, Any]] | None = None  # Keras's; on arrays
 
 
 def find_endpoints(source: Any, inputs: Any) -> dict[str, Endpoint]:
@@ -110,7 +112,7 @@ def _endpoint(key: str, function: Any, inputs: Any) -> Endpoint:
             f"signature {key!r} is a {type(function).__name__}; tfkit.save takes an op, a "
             "function, a tf.Module, a Keras model or a dict of them"
         )
-    if _is_keras(function):
+    if is_keras := _is_keras(function):
         arguments, names = _keras_arguments(function, inputs), getattr(function, "output_names", ())
         if not names and (layers := getattr(function, "layers", ())) and hasattr(function, "add"):
             names = [layers[-1].name]  # a Sequential
@@ -125,7 +127,12 @@ def _endpoint(key: str, function: Any, inputs: Any) -> Endpoint:
         result = tf.function(lambda: function(*args, **kwargs))()
         return _named_outputs(key, result, names)
 
-    return Endpoint({spec.name: spec for spec in specs}, call)
+    def run_eagerly(arrays: Sequence[Any]) -> dict[str, Any]:
+        args, kwargs = tf.nest.pack_sequence_as(arguments, [*map(tf.constant, arrays)])
+        outputs = _named_outputs(key, function(*args, **kwargs), names)
+        return {name: to_array(tensor) for name, tensor in outputs.items()}
+
+    return Endpoint({spec.name: spec for spec in specs}, call, run_eagerly if is_keras else None)
 
 
 def _with_named_heads(model: Any, names: Sequence[str]) -> Callable[..., Any]:
@@ -181,7 +188,12 @@ def _specs(name: str, value: Any, *, own_names: bool = False) -> Any:
 
 def _declared(function: Any) -> Any:
     if isinstance(function, tf.types.experimental.ConcreteFunction):
-        return function.structured_input_signature
+        # One that was cut from a GraphDef has only its placeholders.
+        fed = function.inputs[: len(function.inputs) - len(function.captured_inputs)]
+        return function.structured_input_signature or (
+            [tf.TensorSpec(x.shape, x.dtype, x.op.name) for x in fed],
+            {},
+        )
     specs = getattr(function, "input_signature", None)
     return None if specs is None else (specs, {})
 

@@ -44,6 +44,10 @@ def record_of(op: Op) -> CarriedOp:
     )
 
 
+def kernels_of(op: Op) -> CarriedOp:
+    return record_of(op)
+
+
 def is_record_of(record: CarriedOp, op: Op | None) -> bool:
     try:
         return bool(op and not op._is_stock and record_of(op) == record)

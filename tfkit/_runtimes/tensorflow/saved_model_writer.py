@@ -50,7 +50,7 @@ def write(functions: Mapping[str, Any], folder: Path) -> set[str]:
     root.resources = _resources(functions)
     root.files = _assets(functions)
     tf.saved_model.save(root, str(folder), signatures=dict(functions))
-    return {node.op for node in all_nodes(_read(folder).meta_graphs[0].graph_def)}
+    return {node.op for node in all_nodes(read(folder).meta_graphs[0].graph_def)}
 
 
 def _captured(functions: Mapping[str, Any]) -> list[Any]:
@@ -78,13 +78,17 @@ def has_filled_mutable_table(functions: Mapping[str, Any]) -> bool:
     return any(isinstance(each, kinds) and each.size() > 0 for each in _resources(functions))
 
 
-def _read(folder: Path) -> Any:
+def read(folder: Path) -> Any:
     return saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+
+
+def rewrite(folder: Path, model: Any) -> None:
+    (folder / "saved_model.pb").write_bytes(model.SerializeToString(deterministic=True))
 
 
 def make_plain(folder: Path, specs: Mapping[str, OpSpec]) -> None:
     """Gives the nodes of these ops their plain names, and every attr, whatever its default."""
-    model = _read(folder)
+    model = read(folder)
     for node in all_nodes(model.meta_graphs[0].graph_def):
         if node.op in specs:
             node.attr.pop(_TRACED_SHAPES, None)
@@ -92,5 +96,5 @@ def make_plain(folder: Path, specs: Mapping[str, OpSpec]) -> None:
                 if attr.name not in node.attr and attr._encoded_default is not None:
                     node.attr[attr.name].ParseFromString(attr._encoded_default)
     rename_ops(model.meta_graphs[0], {name: spec.name for name, spec in specs.items()})
-    (folder / "saved_model.pb").write_bytes(model.SerializeToString(deterministic=True))
+    rewrite(folder, model)
     fingerprinting_utils.write_fingerprint(str(folder))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+import pickle
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,12 +12,12 @@ import numpy as np
 from tfkit._arrays.casting import Array, to_array
 from tfkit._arrays.dtypes import as_dtype
 from tfkit._errors import ArgumentError
-from tfkit._runtimes.litert.converter import Samples
 from tfkit._runtimes.litert.interpreter import feedable
 from tfkit._saving.signatures import Endpoint
 
 
-def calibration_samples(calibration: Any, endpoints: Mapping[str, Endpoint]) -> Samples:
+def write_samples(calibration: Any, endpoints: Mapping[str, Endpoint], path: Path) -> None:
+    """They go to the worker by way of a file, since they may not fit in memory together."""
     if isinstance(calibration, Mapping) and calibration.keys() == endpoints.keys():
         sources = dict(calibration)
     elif len(endpoints) == 1:
@@ -23,15 +25,14 @@ def calibration_samples(calibration: Any, endpoints: Mapping[str, Endpoint]) -> 
     else:
         raise ArgumentError(f"give calibration= as a dict of samples for each of {[*endpoints]}")
 
-    def samples() -> Iterator[tuple[str, dict[str, Any]]]:
+    with path.open("wb") as file:
         for key, source in sources.items():
             count = 0
             for count, sample in enumerate(_each(source), 1):
-                yield key, _inputs(sample, endpoints[key].inputs, f"calibration sample {count}")
+                inputs = _inputs(sample, endpoints[key].inputs, f"calibration sample {count}")
+                pickle.dump((key, inputs), file)
             if not count:
                 raise ArgumentError(f"calibration= has no sample for signature {key!r}")
-
-    return samples
 
 
 def _each(source: Any) -> Iterable[Any]:

@@ -1,0 +1,175 @@
+"""Runs a signature in TensorFlow, and holds a .tflite file's against it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfkit._arrays.casting import Array
+from tfkit._arrays.closeness import is_inexact, widened
+from tfkit._errors import ModelError
+from tfkit._formats.tflite.reader import TfliteFile
+from tfkit._models.sample_inputs import Arrays, NoValidInput, Sample, accepted_samples
+from tfkit._models.signature import Signature
+from tfkit._runtimes.litert.converter import BadConversion
+from tfkit._runtimes.litert.interpreter import Delegate, read_output
+from tfkit._runtimes.litert.subgraph_runner import LiteFailure, SignatureRunner
+from tfkit._saving.lite import judgement
+from tfkit._saving.lite.effects import Effects
+from tfkit._workers.worker import show_progress
+
+_SHAKES = 3
+
+
+class Unverifiable(ModelError):
+    """The file may be right or wrong. The message says why nothing can tell."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A file, and a function that makes the delegate with its kernels."""
+
+    file: TfliteFile
+    delegate: Callable[[], Delegate]
+
+    def runner(self, **options: bool) -> SignatureRunner:
+        content = bytes(self.file.content)
+        try:
+            return SignatureRunner("the file", self.delegate(), model_content=content, **options)
+        except LiteFailure as error:
+            raise BadConversion(str(error)) from None
+
+    def run(self, key: str, inputs: Sequence[Arrays], runner: SignatureRunner) -> Iterator[Arrays]:
+        info = self.file.signatures[key]
+        call = runner.bind("it", info)
+        for each in inputs:
+            show_progress()
+            try:
+                outputs = call([each[port.spec.name] for port in info.inputs])
+            except Exception as error:  # a kernel's own may be of any class
+                reason = str(error).removeprefix("it failed: ")
+                raise BadConversion(f"{_place(key, each)}, LiteRT fails: {reason}") from None
+            yield {port.spec.name: array for port, array in zip(info.outputs, outputs, strict=True)}
+
+
+class Reference:
+    def __init__(self, load: Callable[[], Signature], effects: Effects) -> None:
+        """`load` gives the signature in its first state."""
+        self._load, self._effects = load, effects
+        self._rtol = judgement.COARSE if effects.is_coarse else judgement.FINE
+
+    def samples(self, given: Sequence[Arrays], seconds: float) -> list[Sample]:
+        """Generated inputs and then the `given` ones, with their outputs.
+
+        A model that is slow beside the `seconds` that converting it took gets fewer samples.
+        """
+        signature, found = self._load(), []
+
+        def run(inputs: Arrays) -> Arrays:
+            show_progress()
+            return signature(inputs)
+
+        with contextlib.suppress(*[NoValidInput] * bool(given)):
+            found = accepted_samples(signature.inputs, run, enough_seconds=seconds / 8)
+        found += [Sample(inputs, run(inputs)) for inputs in given]
+        return self._run([each.inputs for each in found]) if self._effects.has_state else found
+
+    def _run(self, inputs: Sequence[Arrays]) -> list[Sample]:
+        signature, found = self._load(), []
+        for each in inputs:
+            show_progress()
+            found.append(Sample(each, signature(each)))
+        return found
+
+    def verify(self, key: str, candidate: Candidate, samples: list[Sample]) -> None:
+        """Raises BadConversion unless the file matches, with XNNPACK and without."""
+        problem = self._problem(key, candidate, samples)
+        if problem and _hides_nan(key, candidate, samples):
+            # Runtimes may differ in what they make of a NaN, as an argmax over logarithms does.
+            with contextlib.suppress(Exception):
+                samples = self._run([_positive(each.inputs) for each in samples])
+            problem = self._problem(key, candidate, samples)
+        if problem:
+            raise BadConversion(problem)
+
+    def _problem(self, key: str, candidate: Candidate, samples: list[Sample]) -> str:
+        inputs, rng = [each.inputs for each in samples], np.random.default_rng(0)
+
+        @functools.cache
+        def shaken_runs() -> list[list[Sample]]:
+            pairs = zip(samples, self._run(inputs), strict=True)
+            if any(self._first_mismatch(a.outputs, b.outputs, list) for a, b in pairs):
+                raise Unverifiable("TensorFlow gives different results for one input")
+            runs = []
+            for _ in range(_SHAKES):
+                with contextlib.suppress(Exception):  # it may refuse even so small a change
+                    runs.append(self._run([judgement.shake(x, self._rtol, rng) for x in inputs]))
+            return runs
+
+        def shaken(index: int) -> list[Arrays]:
+            return [run[index].outputs for run in shaken_runs()]
+
+        for has_xnnpack in (True, False):
+            results = candidate.run(key, inputs, candidate.runner(default_delegate=has_xnnpack))
+            for k, (sample, outputs) in enumerate(zip(samples, results, strict=True)):
+                others = functools.partial(shaken, k)
+                if how := self._first_mismatch(sample.outputs, outputs, others):
+                    without = "" if has_xnnpack else " and without XNNPACK"
+                    return f"{_place(key, sample.inputs)}{without}, {how}"
+        return ""
+
+    def _first_mismatch(
+        self, expected: Arrays, actual: Arrays, shaken: Callable[[], list[Arrays]]
+    ) -> str:
+        def others(name: str) -> list[Array]:
+            return [outputs[name] for outputs in shaken()]
+
+        for name, array in expected.items():
+            same_output = functools.partial(others, name)
+            if how := judgement.mismatch(array, actual[name], self._rtol, same_output):
+                return f"output {name!r} {how}"
+        return ""
+
+
+def losses(key: str, candidate: Candidate, samples: Sequence[Sample]) -> list[dict[str, float]]:
+    """For each sample, how far each output of a quantized file is from the source's."""
+    results = candidate.run(key, [each.inputs for each in samples], candidate.runner())
+    return [
+        {name: judgement.loss(array, outputs[name]) for name, array in sample.outputs.items()}
+        for sample, outputs in zip(samples, results, strict=True)
+    ]
+
+
+def _place(key: str, inputs: Arrays) -> str:
+    shapes = ", ".join(f"{name!r} of shape {array.shape}" for name, array in inputs.items())
+    return f"for signature {key!r}{f' with {shapes}' if shapes else ''}"
+
+
+def _has_nan(array: Array) -> bool:
+    return is_inexact(array) and bool(np.isnan(widened(array)).any())
+
+
+def _hides_nan(key: str, candidate: Candidate, samples: Sequence[Sample]) -> bool:
+    """Whether a NaN arises inside the file. One in an output that shouldn't have it is a fault."""
+    runner = candidate.runner(default_delegate=False, experimental_preserve_all_tensors=True)
+    subgraph = candidate.file.signatures[key].subgraph
+    written = [i for node in candidate.file.operators(subgraph) for i in node.output_indices]
+    results, found = candidate.run(key, [each.inputs for each in samples], runner), False
+    for sample, outputs in zip(samples, results, strict=True):
+        if any(_has_nan(outputs[name]) > _has_nan(y) for name, y in sample.outputs.items()):
+            return False
+        for index in written:
+            with contextlib.suppress(ValueError):  # a handle
+                found = found or _has_nan(read_output(runner._interpreter, index, subgraph))
+    return found
+
+
+def _positive(inputs: Arrays) -> Arrays:
+    def squeezed(array: Array) -> Array:
+        return np.asarray(0.05 + 0.9 * np.tanh(np.abs(widened(array)))).astype(array.dtype)
+
+    return {name: squeezed(x) if is_inexact(x) else x for name, x in inputs.items()}
