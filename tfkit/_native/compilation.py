@@ -8,19 +8,19 @@ import math
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tfkit._arrays.dtypes import DType
 from tfkit._errors import BuildError
 from tfkit._native import diagnostics
-from tfkit._native.dialect.tree import CellError
+from tfkit._native.dialect.tree import SourceError
 from tfkit._native.source import Source
 from tfkit._native.toolchain import INCLUDE, CompilerError, Toolchain
 from tfkit._spec.op_spec import OpSpec
 from tfkit.codegen import _glue
 from tfkit.codegen._cpp_text import quoted
-from tfkit.codegen._glue_signature import CELL_TYPES, cell_name, type_attrs
+from tfkit.codegen._glue_signature import ELEMENT_TYPES, dialect_name, type_attrs
 
 # Any two type attrs are compiled in full. Past that, build time would multiply with each attr.
 MOST_COMBINATIONS = 200
@@ -69,19 +69,19 @@ def _ranked(sizes: list[int], total: int) -> Iterator[tuple[int, ...]]:
 def dtype_choices(spec: OpSpec, source: str) -> list[dict[str, DType]]:
     """The dtypes to compile for, the most used first. Attrs that it never names are free."""
     options = {
-        attr.name: [d for d in CELL_TYPES if attr.allowed is None or d in attr.allowed]
+        attr.name: [d for d in ELEMENT_TYPES if attr.allowed is None or d in attr.allowed]
         for attr in type_attrs(spec)
-        if re.search(rf"(?<![\w.]){cell_name(attr.name)}\b", source)
+        if re.search(rf"(?<![\w.]){dialect_name(attr.name)}\b", source)
     }
     for name, allowed in options.items():
         if not allowed:
             raise BuildError(
                 f"the native kernel of {spec.name}: {name} allows no dtype that it can take, "
-                f"which are {', '.join(CELL_TYPES)}; use AnyIn and AnyOut for raw bytes"
+                f"which are {', '.join(ELEMENT_TYPES)}; use AnyIn and AnyOut for raw bytes"
             )
     lists = list(options.values())
     sizes = [len(allowed) for allowed in lists]
-    alike = (tuple(ds.index(d) if d in ds else 0 for ds in lists) for d in CELL_TYPES)
+    alike = (tuple(ds.index(d) if d in ds else 0 for ds in lists) for d in ELEMENT_TYPES)
     by_use = (ranks for total in range(sum(sizes) + 1) for ranks in _ranked(sizes, total))
     chosen: dict[tuple[int, ...], None] = {}
     for ranks in itertools.chain(alike, by_use):
@@ -100,13 +100,13 @@ class _Build:
         self.spec, self.source, self.checked = spec, source, checked
         self.choices = dtype_choices(spec, source.code)
         self.instances: dict[int, _glue.Instance] = {}
-        self.faults: dict[int, CellError] = {}
+        self.faults: dict[int, SourceError] = {}
         with _cython_lock:
             translator = Translator(spec, source.code, checked=checked)
             for number, choice in enumerate(self.choices):
                 try:
                     self.instances[number] = translator.translate(choice, f"kernel@{number}")
-                except CellError as fault:
+                except SourceError as fault:
                     fault.in_signature |= diagnostics.concerns_invoke(source.code, fault.line)
                     self.faults[number] = fault.with_traceback(None)
         self._require_instance(0)
@@ -129,7 +129,7 @@ class _Build:
         text = _glue.glue(
             self.spec, instances, refusals, checked=self.checked, avx2_copies=avx2_copies
         )
-        return _place_writer(self.source) + _INSTANCE_LINE.sub(_with_64_bit_longs, text)
+        return _INSTANCE_LINE.sub(_with_64_bit_longs, text)
 
     def drop_failed(self, output: str) -> None:
         faults = diagnostics.compiler_faults(output)
@@ -143,6 +143,17 @@ class _Build:
             del self.instances[number]
             self.faults[number] = faults[number]
         self._require_instance(failed[0])
+
+
+def translate_kernel(
+    spec: OpSpec, source: Source, checked: bool, covers: Callable[[Mapping[str, DType]], bool]
+) -> str:
+    """The C++ for any processor, with no compiler run: `covers` tells which instances compile."""
+    build = _Build(spec, source, checked)
+    for number, instance in list(build.instances.items()):
+        if not covers(instance.binding.dtypes):
+            del build.instances[number]
+    return build.cpp(avx2_copies=False)
 
 
 def _with_64_bit_longs(line: re.Match[str]) -> str:
@@ -177,10 +188,15 @@ static int tk_write_place(char* text, int size, int line) {{
 """
 
 
+def files_in_rule(rules: Path) -> list[str]:
+    """From the make rule that a compiler wrote."""
+    words = re.findall(r"(?:\\.|[^\s\\])+", rules.read_text(errors="surrogateescape"))
+    return [re.sub(r"\\(.)", r"\1", word).replace("$$", "$") for word in words]
+
+
 def _files_read(rules: Path, link_trace: str) -> list[str]:
     """Those that are not in the source's text, nor tfkit's or the system's."""
-    words = re.findall(r"(?:\\.|[^\s\\])+", rules.read_text(errors="surrogateescape"))
-    paths = [re.sub(r"\\(.)", r"\1", word).replace("$$", "$") for word in words]
+    paths = files_in_rule(rules)
     paths += re.findall(r"^(?!/usr/lib|/lib)\(?(.+?\.[ao])(?:$|[()])", link_trace, re.MULTILINE)
     ours = (str(INCLUDE), str(rules.parent))
     return [path for path in paths if not path.startswith(ours) and os.path.isfile(path)]
@@ -194,7 +210,6 @@ def compile_kernel(
     Beside it go its .cpp and .o files, and its dtypes as .json. The link allows no undefined
     symbol, which proves that the kernel needs no Python.
     """
-    build = _Build(spec, source, checked)
     code, compiled, rules, exports = map(library.with_suffix, (".cpp", ".o", ".d", ".map"))
     source.write_headers(headers := library.with_name("headers"))
     exports.write_text(f"{{ global: {_glue.KERNEL_SYMBOL}; local: *; }};")
@@ -205,15 +220,21 @@ def compile_kernel(
     link += ["-Xlinker", f"--version-script={exports}"]
     if any(flag.startswith("-l") or flag.endswith((".a", ".o")) for flag in toolchain.flags):
         link.append("-Wl,--trace")
+
+    def make(cpp: str, dtypes: Sequence[Mapping[str, str]], *more_flags: str) -> list[str]:
+        code.write_text(cpp, encoding="utf-8")
+        library.with_suffix(".json").write_text(json.dumps(dtypes))
+        toolchain.run([*flags, *more_flags, "-MMD", "-MF", rules, "-c", code, "-o", compiled])
+        return _files_read(rules, toolchain.run([*link, compiled, "-o", library]))
+
+    if finished := source.finished_cpp:
+        # As a system folder, it gives no warnings and its headers are not listed.
+        return make(finished.code, finished.dtypes, f"-isystem{finished.include_folder}")
+    build = _Build(spec, source, checked)
     avx2_copies = toolchain.target == "linux-x86_64" and not toolchain.processor
     while True:
-        code.write_text(build.cpp(avx2_copies=avx2_copies), encoding="utf-8")
+        cpp = _place_writer(source) + build.cpp(avx2_copies=avx2_copies)
         try:
-            toolchain.run([*flags, "-MMD", "-MF", rules, "-c", code, "-o", compiled])
-            link_trace = toolchain.run([*link, compiled, "-o", library])
+            return make(cpp, [instance.binding.dtypes for instance in build.instances.values()])
         except CompilerError as error:
             build.drop_failed(error.output.replace(f"{headers}/", ""))
-            continue
-        dtypes = [instance.binding.dtypes for instance in build.instances.values()]
-        library.with_suffix(".json").write_text(json.dumps(dtypes))
-        return _files_read(rules, link_trace)

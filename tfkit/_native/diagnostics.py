@@ -8,20 +8,20 @@ from collections.abc import Mapping
 
 from tfkit._arrays.dtypes import DType
 from tfkit._errors import BuildError
-from tfkit._native.dialect.tree import NO_PYTHON, CellError
+from tfkit._native.dialect.tree import NO_PYTHON, SourceError
 from tfkit._native.source import Source
 from tfkit._spec.op_spec import OpSpec
 from tfkit.codegen._glue_signature import invoke_signature
 
-_PLACE = re.compile(r"(?:^|from )(?:cell|kernel)(?:@(\d+))?:(\d+)", re.MULTILINE)
+_PLACE = re.compile(r"(?:^|from )kernel(?:@(\d+))?:(\d+)", re.MULTILINE)
 _ERROR = re.compile(r"^(?:([^:\n]+):(\d+):(?:\d+:)? )?.*?\berror: (.*)", re.MULTILINE)
 # The line that ends what is said of one error, and starts the context of the next.
 _CONTEXT = re.compile(r"^(?=In file included|[^:\n]+: (?:In|At) )", re.MULTILINE)
-_NOT_THE_USERS = re.compile(r"^(?:cell|kernel)(?:@\d+)?$|/tfkit/dialect|^/usr/")
+_NOT_THE_USERS = re.compile(r"^kernel(?:@\d+)?$|/tfkit/dialect|^/usr/")
 _UNDEFINED = re.compile(r"undefined (?:reference to|symbol:) [`']?([\w:]+)")
 _INVOKE = re.compile(r"^c?p?def\b[^\n(]*\binvoke\s*\([^)]*\)?", re.MULTILINE)
 _GENERATED_NAME = re.compile(
-    r"__pyx_(?:v|f|t)_(?:4cell_|6kernel_)?(?=[A-Za-z_])|(?:\{anonymous\}::)?instance\d+::|tk::"
+    r"__pyx_(?:v|f|t)_(?:6kernel_)?(?=[A-Za-z_])|(?:\{anonymous\}::)?instance\d+::|tk::"
 )
 _PLAIN_WORDS = {
     r"non-reference result|read-only location|Assignment to const dereference": (
@@ -51,9 +51,9 @@ def _reworded(message: str) -> str:
     return _GENERATED_NAME.sub("", message)
 
 
-def compiler_faults(output: str) -> dict[int | None, CellError]:
+def compiler_faults(output: str) -> dict[int | None, SourceError]:
     """The first error in each instance, by its number; None is the verbatim C that they share."""
-    faults: dict[int | None, CellError] = {}
+    faults: dict[int | None, SourceError] = {}
     context = ""
     for block in _CONTEXT.split(output):
         errors = list(_ERROR.finditer(block))
@@ -66,12 +66,12 @@ def compiler_faults(output: str) -> dict[int | None, CellError]:
                 in_user_header = error[1] and not _NOT_THE_USERS.search(error[1])
                 where = f"{error[1]}:{error[2]}: " if in_user_header else ""
                 instance = int(place[1]) if place[1] else None
-                faults.setdefault(instance, CellError(where + error[3], int(place[2])))
+                faults.setdefault(instance, SourceError(where + error[3], int(place[2])))
         context = "" if errors else context + block
     return faults
 
 
-def linker_fault(output: str, source: str) -> CellError | None:
+def linker_fault(output: str, source: str) -> SourceError | None:
     """The kernel's last mention of a function that the linker did not find."""
     if not (found := _UNDEFINED.search(output)):
         return None
@@ -83,7 +83,7 @@ def linker_fault(output: str, source: str) -> CellError | None:
         if name.lstrip("_").startswith("Py")
         else "define it in the kernel or a header, or link its library with TFKIT_CXXFLAGS=-lNAME"
     )
-    return CellError(f"{name} is declared but never defined; {advice}", max(lines, default=0))
+    return SourceError(f"{name} is declared but never defined; {advice}", max(lines, default=0))
 
 
 def concerns_invoke(source: str, line: int) -> bool:
@@ -94,14 +94,14 @@ def concerns_invoke(source: str, line: int) -> bool:
     return first <= line <= last
 
 
-def summary(fault: CellError, source: Source) -> str:
+def summary(fault: SourceError, source: Source) -> str:
     """A fault in a line."""
     file, line = source.place(fault.line)
     return f"line {line}{file and f' of {file}'}: {_reworded(fault.message)[:200]}"
 
 
 def build_error(
-    spec: OpSpec, source: Source, fault: CellError, choice: Mapping[str, DType]
+    spec: OpSpec, source: Source, fault: SourceError, choice: Mapping[str, DType]
 ) -> BuildError:
     """The error that the user sees."""
     lines = source.code.split("\n")

@@ -6,11 +6,17 @@ between them. What is added to the Cython is in comments:
     #@ line 1 of "kernel.pyx"       the next line is that one
     #@ header "gain.h"              a C header, whose lines follow
     #| const float GAIN = 2;
+
+`Op.compile` gives finished C++ instead, which defines the tk_kernel itself. Its first line has its
+instances, and the Python package whose folder holds its headers:
+
+    #@ c++ {"dtypes": [{"T": "float32"}], "include": "pythran"}
 """
 
 from __future__ import annotations
 
 import functools
+import importlib.util
 import json
 import os
 import re
@@ -19,11 +25,13 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from tfkit._errors import ArgumentError, BuildError
 
 LONGEST_CODE = 1_000_000
 
+_CPP_MARK = "#@ c++ "
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _LINE_MARK = re.compile(rf"^#@ line (\d+) of ({_STRING})$", re.MULTILINE)
 _HEADER_MARK = re.compile(rf"^#@ header ({_STRING})\n", re.MULTILINE)
@@ -35,6 +43,18 @@ _INCLUDE = re.compile(
 )
 _HEADER_USE = re.compile(r"""(\bextern\s+from\s+["']|#[ \t]*include[ \t]*\\?")([^"'\\\n<]+)""")
 _COMPUTED_USE = re.compile(r'^[ \t]*#[ \t]*include[ \t]+\w|__has_include\s*\(\s*"', re.MULTILINE)
+
+
+class FinishedCpp(NamedTuple):
+    code: str
+    dtypes: list[dict[str, str]]
+    package: str
+
+    @property
+    def include_folder(self) -> Path:
+        if not (spec := importlib.util.find_spec(self.package)) or not spec.origin:
+            raise BuildError(f"this kernel needs the headers of {self.package}; install that")
+        return Path(spec.origin).parent
 
 
 @dataclass(frozen=True)
@@ -57,6 +77,8 @@ class Source:
                 "a native kernel is Cython source in a str, or the path of a .pyx file, "
                 f"not {type(given).__name__}"
             )
+        if given.startswith(_CPP_MARK):
+            return cls(given)
         if _LINE_MARK.match(given) or _HEADER_MARK.search(given):
             _limited(cls(given).code)
             return cls(given)
@@ -70,6 +92,14 @@ class Source:
     def code(self) -> str:
         """The Cython alone."""
         return _HEADER_MARK.split(self.text, maxsplit=1)[0]
+
+    @property
+    def finished_cpp(self) -> FinishedCpp | None:
+        if not self.text.startswith(_CPP_MARK):
+            return None
+        first, _, code = self.text.removeprefix(_CPP_MARK).partition("\n")
+        facts = json.loads(first)
+        return FinishedCpp(code, facts["dtypes"], os.path.basename(facts["include"]))
 
     @property
     def stretches(self) -> list[tuple[int, str, int]]:

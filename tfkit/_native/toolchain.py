@@ -94,7 +94,11 @@ class Toolchain:
 
     @classmethod
     def find(
-        cls, target: str | None = None, *, compiler: str | None = None, portable: bool = True
+        cls,
+        target: str | None = None,
+        *,
+        compiler: str | os.PathLike[str] | None = None,
+        portable: bool = True,
     ) -> Toolchain:
         """The named compiler, or else the one that the environment has for a target."""
         if target not in (None, *TARGETS):
@@ -102,7 +106,8 @@ class Toolchain:
         if compiler is None:
             toolchain = _default(target)
         else:
-            toolchain = _named(compiler, "compiler", "Give its path, or its name on the PATH.")
+            line = compiler if isinstance(compiler, str) else shlex.quote(os.fspath(compiler))
+            toolchain = _named(line, "compiler", "Give its path, or its name on the PATH.")
             if target not in (None, toolchain.target):
                 built_for = toolchain.ask("-dumpmachine")
                 raise BuildError(f"{compiler} builds for {built_for}, not for {target}")
@@ -137,6 +142,11 @@ class Toolchain:
         return next((name for name, t in TARGETS.items() if re.fullmatch(t.pattern, triple)), None)
 
     @property
+    def machine(self) -> str:
+        """The kind of processor that it builds for, as `platform.machine` has it there."""
+        return TARGETS[self.target].machine if self.target else platform.machine()
+
+    @property
     def identity(self) -> list[str]:
         """All that a build's result depends on, besides its sources and arguments."""
         program = [*self.command, self.ask("--version"), str(os.stat(self.command[0]).st_mtime_ns)]
@@ -147,6 +157,10 @@ class Toolchain:
 def compiler() -> list[str]:
     """The command of this machine's compiler."""
     return list(Toolchain.find().command)
+
+
+def users_flags() -> tuple[str, ...]:
+    return tuple(_words(os.environ.get("TFKIT_CXXFLAGS", ""), "TFKIT_CXXFLAGS"))
 
 
 def _words(line: str, origin: str) -> list[str]:
@@ -162,8 +176,7 @@ def _named(line: str, origin: str, advice: str) -> Toolchain:
         raise NoCompilerError(
             f"{origin} names the C++ compiler {name!r}, which is not found. {advice}"
         )
-    flags = _words(os.environ.get("TFKIT_CXXFLAGS", ""), "TFKIT_CXXFLAGS")
-    toolchain = Toolchain((os.path.abspath(path), *options), tuple(flags))
+    toolchain = Toolchain((os.path.abspath(path), *options), users_flags())
     try:
         toolchain.ask("-dumpmachine")
     except CompilerError as error:

@@ -19,7 +19,8 @@ def _build(name: str) -> list[Path]:
 
 
 def main() -> None:
+    one_op_of = {module: name for name, module in MODULES.items()}
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork")) as pool:
-        current = {path.stem for paths in pool.map(_build, MODULES) for path in paths}
+        current = {path.stem for paths in pool.map(_build, one_op_of.values()) for path in paths}
     for stale in [path for path in kernel.PREBUILT.iterdir() if path.stem not in current]:
         stale.unlink()
