@@ -9,13 +9,16 @@ CORE := $(shell find tfkit/_core tfkit/_native tfkit/codegen tfkit/_ops/bundled 
 export PATH := $(abspath $(BIN)):$(PATH)
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: demo test test-all lint bench lab fuzz sanitize matrix clean
+.PHONY: demo test test-quick zoo test-all lint bench lab fuzz sanitize matrix clean
 
 demo: $(VENV)/.built
 	$(BIN)/tfkit demo
 
 test: $(VENV)/.dev $(VENV)/.built
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m "not slow" $(ARGS)
+
+test-quick: $(VENV)/.dev $(VENV)/.built
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m "not slow" --quick $(ARGS)
 
 test-all: $(VENV)/.dev $(VENV)/.built
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
@@ -29,6 +32,9 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dev $(VENV)/.built
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+zoo: $(VENV)/.dev $(VENV)/.built
+	$(BIN)/python scripts/zoo.py $(ARGS)
 
 lab: $(VENV)/.notebook $(VENV)/.built
 	$(BIN)/jupyter lab notebooks
@@ -51,10 +57,12 @@ $(BIN)/python:
 
 # Requirements go in apart from the package, so that the core is compiled only once.
 $(VENV)/.base $(VENV)/.notebook $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/python
+	@echo "Installing the $* requirements in $(VENV); TensorFlow is large, so this takes minutes ..."
 	$(BIN)/python scripts/requirements.py $* > $(VENV)/$*.txt
 	$(INSTALL) -r $(VENV)/$*.txt
 	touch $@
 
 $(VENV)/.built: $(VENV)/.base setup.py $(CORE)
+	@echo "Compiling the core and the bundled kernels; this takes a few minutes ..."
 	$(BIN)/pip install -q --no-deps --no-build-isolation -e .
 	touch $@

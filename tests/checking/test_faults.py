@@ -9,7 +9,6 @@ import tfkit
 from tfkit._ops.bundled import MODULES
 
 EVERY_TIME = {"Kink", "Inverse", "RareDtypes", "NoRule", "Accumulates", "Locks"}
-EVERY_TIME |= {"LinearFilter", "MaxPoolWithArgmax", "StringSplitV2"}
 
 
 def mostly_slow(names):
@@ -37,7 +36,7 @@ def test_a_sound_op_passes(name):
     assert {"accepts", "LiteRT", "eager", "traced"} <= passed
 
 
-@pytest.mark.parametrize("name", mostly_slow(MODULES))
+@pytest.mark.parametrize("name", MODULES)
 def test_a_bundled_op_passes_with_no_samples(name):
     report = tfkit.check(name)
     report.raise_on_failure()

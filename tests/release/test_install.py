@@ -6,7 +6,7 @@ import sys
 import pytest
 from support import ROOT, run
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+pytestmark = pytest.mark.timeout(1800)
 
 
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])

@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    print("Importing TensorFlow and compiling a kernel ...", file=sys.stderr)
     tf = import_tensorflow()
     op = tfkit.op(
         demo_one_pole,

@@ -139,6 +139,8 @@ def implements(
     >>> @tfkit.implements("Sinh", shapes="(...) -> (...)")
     ... def sinh(x):
     ...     return np.sinh(x)
+    >>> sinh.on("litert")([0.0])
+    array([0.], dtype=float32)
     """
     if not isinstance(name, str):
         raise SpecError("implements needs the op's name: write @tfkit.implements('Cholesky')")

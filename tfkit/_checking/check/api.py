@@ -49,7 +49,8 @@ def check(
 
     Examples
     --------
-    >>> tfkit.check(one_pole, examples=[{"x": [1.0, 0.0], "pole": 0.99}]).raise_on_failure()
+    >>> tfkit.check("Erf", examples=[{"x": [0.0, 0.5]}], generate=False).ok
+    True
     """
     op = get_op(op) if isinstance(op, str) else op
     if not isinstance(op, Op):
