@@ -17,6 +17,7 @@ import tfkit
 from tfkit._core.kernels.host import Slot
 from tfkit._display import Card, Drawn
 from tfkit._errors import ArgumentError, NotFoundError, RefusedError, SpecError
+from tfkit._ops import origins
 from tfkit._ops.arguments import Caller
 from tfkit._ops.bodies import KINDS, Body, Decomposition, NativeBody, Source
 from tfkit._ops.card import op_card
@@ -143,6 +144,7 @@ class Op(Drawn):
                 )
             self._set_gradient(function)
             self._definition = dataclasses.replace(definition, gradient=function)
+            origins.note(self)
         return function
 
     @not_converted
@@ -289,6 +291,7 @@ class Op(Drawn):
             target.slot.store(*parts, checks_traced_shapes=self._shapes_changed)
             target.spec, target.may_keep_arrays = spec, spec.is_stateful and bool(python)
         self._definition, self._add_python_kernel = definition, None
+        origins.note(self)
         if not definition.implements:
             self.spec, self._tensorflow = spec, self._targets["any"]
             derived = decomposition and functools.partial(decomposition.gradient, spec)

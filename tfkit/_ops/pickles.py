@@ -30,7 +30,7 @@ from tfkit._ops.definition import Definition
 from tfkit._ops.op import Op, definition_lock
 from tfkit._spec.op_spec import OpSpec
 
-Reducers = Mapping[type, Callable[[Any], tuple[Any, ...]]]
+Reducers = Mapping[type, Callable[[Any], tuple[Any, ...] | None]]
 
 _NO_REDUCERS: Reducers = types.MappingProxyType({})
 _REMEMBERED = 64
@@ -62,8 +62,8 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
         self._waiting: list[Op] = []
 
     def reducer_override(self, value: Any) -> Any:
-        if reducer := self._reducers.get(type(value)):
-            return reducer(value)
+        if (reducer := self._reducers.get(type(value))) and (reduced := reducer(value)):
+            return reduced
         if make := _FRESH.get(type(value)):
             return make, ()
         if isinstance(value, types.CodeType):  # cloudpickle drops the file's name from tracebacks
