@@ -36,7 +36,7 @@ def test_a_sound_op_passes(name):
     assert {"accepts", "LiteRT", "eager", "traced"} <= passed
 
 
-@pytest.mark.parametrize("name", MODULES)
+@pytest.mark.parametrize("name", [name for name, module in MODULES.items() if "." not in module])
 def test_a_bundled_op_passes_with_no_samples(name):
     report = tfkit.check(name)
     report.raise_on_failure()

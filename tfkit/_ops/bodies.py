@@ -9,16 +9,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
+from tfkit._core.kernels.bridge import KernelContext, PythonKernel
 from tfkit._ops.kernel import PythonCallable, attr_binder, kernel_attr, python_kernel
 from tfkit._runtimes.stderr import import_tensorflow
 from tfkit._spec import nodes
 from tfkit._spec.op_spec import OpSpec
+from tfkit._spec.shape_rule import ShapeRule
 from tfkit._user_code import notice
 
 if TYPE_CHECKING:
     from tfkit._native.kernel import NativeKernel
 
 Source: TypeAlias = str | os.PathLike[str]  # Cython, or the path of a .pyx file
+Call: TypeAlias = tuple[Mapping[str, Any], tuple[int, ...] | None]  # attrs, and inputs' ranks
 
 
 class Body(Protocol):
@@ -69,7 +72,8 @@ class NativeBody:
 
     kind: ClassVar[str] = "native"
     title: ClassVar[str] = "native kernel"
-    how_to_add: ClassVar[str] = "register_native or %%kernel"
+    how_to_add: ClassVar[str] = "compile(), register_native or %%kernel"
+    is_derived: ClassVar[bool] = False
 
     @classmethod
     def build(cls, spec: OpSpec, source: Source, checked: bool) -> NativeBody:
@@ -102,6 +106,10 @@ class NativeBody:
     def host_kernel(self, spec: OpSpec) -> Any:
         return self.kernel
 
+    def kernel_for(self, calls: Sequence[Call]) -> NativeKernel:
+        """What a library holds for these nodes."""
+        return self.kernel
+
     def sendable(self) -> Callable[[OpSpec, Any], Body]:
         return _NativeSource(*self.code)
 
@@ -122,10 +130,11 @@ class Decomposition(_WrittenInPython):
     """The op in terms of TensorFlow's ops."""
 
     code: Callable[..., Any]
+    is_derived: bool = False  # then `code` is the NumPy kernel
 
     kind: ClassVar[str] = "decomposition"
     title: ClassVar[str] = "decomposition"
-    how_to_add: ClassVar[str] = "register_decomposition"
+    how_to_add: ClassVar[str] = "decompose() or register_decomposition"
 
     def apply(
         self,
@@ -145,20 +154,39 @@ class Decomposition(_WrittenInPython):
             result = self.code(*inputs, options=options) if wants_options else self.code(*inputs)
         else:
             values = {a.name: kernel_attr(a, attrs.get(a.name, a.default)) for a in spec.attrs}
-            function = attr_binder(spec, self.code, self.title)(values.__getitem__)
+            function = self._with_attrs(spec, attrs, values.__getitem__)
             result = function(*nodes.group(spec.inputs, attrs, inputs))
         return flat_outputs(spec, attrs, result)
 
-    def host_kernel(self, spec: OpSpec) -> Any:
-        import_tensorflow()
-        from tfkit._ops.graph_body import eager_kernel
+    def _with_attrs(
+        self, spec: OpSpec, attrs: Mapping[str, Any], read: Callable[[str], Any]
+    ) -> Callable[..., Any]:
+        if not self.is_derived:
+            return attr_binder(spec, self.code, self.title)(read)
+        from tfkit._derived.traced.tracing import on_tensors, traceable
 
-        return eager_kernel(spec, functools.partial(self.apply, spec))
+        return on_tensors(spec, attrs, attr_binder(spec, traceable(self.code), self.title)(read))
+
+    def host_kernel(self, spec: OpSpec) -> Any:
+        def start(ctx: KernelContext) -> Callable[..., Any]:
+            import_tensorflow()
+            from tfkit._ops.graph_body import run_eagerly
+
+            return run_eagerly(spec, functools.partial(self.apply, spec), ctx)
+
+        return PythonKernel(spec, start)
 
     def gradient(self, spec: OpSpec, node: Any, *upstream: Any) -> list[Any]:
         from tfkit._ops.graph_body import gradient
 
         return gradient(spec, functools.partial(self.apply, spec), node, *upstream)
+
+
+def compiled(spec: OpSpec, rule: ShapeRule | None, function: Callable[..., Any]) -> Body:
+    """The native body that a NumPy kernel compiles to."""
+    from tfkit._derived.compiled.body import CompiledBody
+
+    return CompiledBody(spec, rule, function)
 
 
 # A node runs the first of these that covers its attrs.

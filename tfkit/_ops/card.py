@@ -31,7 +31,7 @@ def op_card(spec: OpSpec, definition: Definition | None, signature: inspect.Sign
     subtitle = "TensorFlow's op"
     if definition is not None:
         facts += _definition_facts(definition)
-        if native := definition.body("native"):
+        if (native := definition.body("native")) and not native.is_derived:
             source = Code(inspect.cleandoc(f"\n{native.kernel.source}"))
             folded.append(Section("Native source", [source], folded=True))
         if definition.implements and not definition.kernels:

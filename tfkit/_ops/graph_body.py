@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfkit._arrays.casting import Array
 from tfkit._core.kernels import returned
-from tfkit._core.kernels.bridge import KernelContext, PythonKernel
+from tfkit._core.kernels.bridge import KernelContext
 from tfkit._errors import KernelError
 from tfkit._runtimes.tensorflow.adapter import to_array
 from tfkit._spec import nodes
@@ -40,23 +40,19 @@ def flat_outputs(spec: OpSpec | None, attrs: Mapping[str, Any], result: Any) -> 
     return outputs
 
 
-def eager_kernel(spec: OpSpec, expand: Expansion) -> PythonKernel:
-    """A kernel for any host, which has TensorFlow run the decomposition."""
+def run_eagerly(spec: OpSpec, expand: Expansion, ctx: KernelContext) -> Callable[..., Any]:
+    """A Python kernel's function for one node, which has TensorFlow run the decomposition."""
+    attrs = {attr.name: check_attr(attr, ctx._attr(attr.name)) for attr in spec.attrs}
+    dtypes = nodes.slot_dtypes(spec.inputs, attrs)
 
-    def start(ctx: KernelContext) -> Callable[..., Any]:
-        attrs = {attr.name: check_attr(attr, ctx._attr(attr.name)) for attr in spec.attrs}
-        dtypes = nodes.slot_dtypes(spec.inputs, attrs)
+    def run(*arguments: Array | list[Array]) -> Any:
+        arrays = zip(tf.nest.flatten(arguments), dtypes, strict=True)
+        with tf.init_scope():  # the caller may be tracing
+            outputs = expand([tf.constant(a, dtype._enum) for a, dtype in arrays], attrs)
+        grouped = nodes.group(spec.outputs, attrs, map(to_array, outputs))
+        return grouped[0] if len(grouped) == 1 else grouped
 
-        def run(*arguments: Array | list[Array]) -> Any:
-            arrays = zip(tf.nest.flatten(arguments), dtypes, strict=True)
-            with tf.init_scope():  # the caller may be tracing
-                outputs = expand([tf.constant(a, dtype._enum) for a, dtype in arrays], attrs)
-            grouped = nodes.group(spec.outputs, attrs, map(to_array, outputs))
-            return grouped[0] if len(grouped) == 1 else grouped
-
-        return run
-
-    return PythonKernel(spec, start)
+    return run
 
 
 def node_attrs(spec: OpSpec, node: Any) -> dict[str, Any]:

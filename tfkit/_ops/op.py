@@ -16,10 +16,10 @@ import numpy as np
 import tfkit
 from tfkit._core.kernels.host import Slot
 from tfkit._display import Card, Drawn
-from tfkit._errors import ArgumentError, NotFoundError, RefusedError, SpecError
+from tfkit._errors import ArgumentError, BuildError, NotFoundError, RefusedError, SpecError
 from tfkit._ops import origins
 from tfkit._ops.arguments import Caller
-from tfkit._ops.bodies import KINDS, Body, Decomposition, NativeBody, Source
+from tfkit._ops.bodies import KINDS, Body, Decomposition, NativeBody, Source, compiled
 from tfkit._ops.card import op_card
 from tfkit._ops.definition import Definition, loading_bundled
 from tfkit._ops.infer_shapes import OwnShapes
@@ -196,6 +196,72 @@ class Op(Drawn):
         checked : bool
             Whether indexing is bounds-checked.
         """
+        self._check_kernels_may_change()
+        python = self._body("python")
+        native = NativeBody.build_or_warn(
+            self._kernel_spec, source, checked, has_python=python and not is_empty(python.code)
+        )
+        self._set_native(native)
+
+    @not_converted
+    def compile(self) -> None:
+        """Turns the NumPy kernel into a native kernel, and uses that in every runtime from now on.
+
+        It is checked against the NumPy kernel first. Other dtypes and ranks are compiled, and
+        checked, when they are first used. It needs Pythran, which the "compile" extra installs.
+
+        Raises
+        ------
+        BuildError
+            With the line that can't be compiled.
+        """
+        from tfkit._native.toolchain import NoCompilerError
+
+        self._check_kernels_may_change()
+        try:
+            self._set_native(compiled(self._kernel_spec, self._rule, self._numpy_kernel()))
+        except NoCompilerError as error:
+            notice(f"{self.name} runs its Python kernel, since it can't be compiled: {error}")
+
+    @not_converted
+    def decompose(self) -> None:
+        """Traces the NumPy kernel into TensorFlow's ops, as the op's decomposition.
+
+        It is checked against the NumPy kernel first. See `register_decomposition` for its uses.
+
+        Raises
+        ------
+        BuildError
+            With the line that can't be traced, such as an assignment into an array.
+
+        Examples
+        --------
+        >>> @tfkit.op(inputs=["x: float"], outputs=["y: float"], shapes="(n) -> (n)")
+        ... def centred(x):
+        ...     return x - x.mean()
+        >>> centred.decompose()
+        >>> centred.on("litert", kernel="decomposition")([1, 2, 6])
+        array([-2., -1.,  3.], dtype=float32)
+        """
+        function = self._numpy_kernel()
+        import_tensorflow()
+        from tfkit._derived.traced.proof import checked_decomposition
+
+        self._add_decomposition(checked_decomposition(self._kernel_spec, self._rule, function))
+
+    def _numpy_kernel(self) -> Callable[..., Any]:
+        python = self._body("python")
+        if python is None or isinstance(python.code, type):
+            raise BuildError(f"{self.name} has no kernel that is a NumPy function to start from")
+        function: Callable[..., Any] = python.code
+        return function
+
+    def _set_native(self, native: Body | None) -> None:
+        with definition_lock:
+            assert self._definition is not None
+            self._define(self._definition.without("native").with_bodies(native))
+
+    def _check_kernels_may_change(self) -> None:
         if self._definition is None or self._is_stock:
             raise SpecError(
                 f"{self.name} is TensorFlow's op; give LiteRT a kernel for it with "
@@ -207,12 +273,6 @@ class Op(Drawn):
                 f"{self.name} is bundled with tfkit, and a saved model wouldn't carry a change to "
                 f"it; define your own in its place, with tfkit.{usage}, native=source)"
             )
-        python = self._body("python")
-        native = NativeBody.build_or_warn(
-            self._kernel_spec, source, checked, has_python=python and not is_empty(python.code)
-        )
-        with definition_lock:
-            self._define(self._definition.without("native").with_bodies(native))
 
     @property
     def _is_stock(self) -> bool:

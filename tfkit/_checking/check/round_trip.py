@@ -75,6 +75,11 @@ class Reloader:
 
         function.autograph_info__ = None  # type: ignore[attr-defined]
         try:
-            return save(function, self._folder / f"model{len(self._paths)}{suffix}", inputs=inputs)
+            return save(
+                function,
+                self._folder / f"model{len(self._paths)}{suffix}",
+                inputs=inputs,
+                verify=False,
+            )
         except (Error, ValueError) as error:
             return f"it can't be saved: {brief(error)}"

@@ -1,0 +1,1 @@
+"""Bodies that are derived from an op's NumPy kernel."""

@@ -1,0 +1,1 @@
+"""A NumPy kernel as a native one, through Pythran."""

@@ -1,0 +1,1 @@
+"""A NumPy kernel as TensorFlow's ops, by running it on stand-ins for arrays."""
