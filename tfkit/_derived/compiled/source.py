@@ -85,7 +85,7 @@ class KernelSource:
         dtypes = [*map(dict, dict.fromkeys(each.types for each in instances))]
         has_constants = "tmp_global" in code  # which threads share
         lines = [
-            f"#@ c++ {json.dumps({'dtypes': dtypes, 'include': _pythran_folder()})}",
+            f"#@ c++ {json.dumps({'dtypes': dtypes, 'include': 'pythran'})}",
             f"// Translated from NumPy by Pythran {metadata.version('pythran')}.",
             *("#undef NDEBUG", "#define NDEBUG", "#define PYTHRAN_BLAS_NONE"),
             *["#define THREAD_SAFE_REF_COUNT"] * has_constants,
@@ -131,7 +131,8 @@ class KernelSource:
 
     @functools.cached_property
     def _translation(self) -> tuple[str, str]:
-        _pythran_folder()
+        if importlib.util.find_spec("pythran") is None:
+            raise BuildError("compile() needs Pythran: pip install 'pythran>=0.19,<0.20'")
         places = map(str, self.module.places)
         backend = (_FOLDER / "backend.py").read_bytes()
         key: list[str | bytes] = [metadata.version("pythran"), backend, self.module.text, *places]
@@ -189,10 +190,3 @@ def _check_spec(spec: OpSpec, attrs: Sequence[AttrSpec]) -> None:
             f"{spec.name} can't be compiled: it {what}. compile() is for functions of numeric "
             "arrays; write this kernel in Cython, with register_native."
         )
-
-
-def _pythran_folder() -> str:
-    package = importlib.util.find_spec("pythran")
-    if package is None or package.origin is None:
-        raise BuildError("compile() needs Pythran: pip install 'pythran>=0.19,<0.20'")
-    return str(Path(package.origin).parent)
