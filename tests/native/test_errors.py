@@ -56,8 +56,8 @@ def test_a_mistake_in_the_body(body, words):
     [
         ("import numpy #!", "pass", "can't import"),
         ("cimport numpy #!", "pass", "not numpy"),
-        ("include 'other.pxi' #!", "pass", "paste the file"),
-        ("from cython.parallel cimport prange #!", "pass", "use range"),
+        ("include 'other.pxi' #!", "pass", ".pyx path"),
+        ("from cython.parallel cimport threadid #!", "pass", "only prange"),
         ("SCALE = 3 #!", "y[0] = SCALE", "declare it with `cdef`"),
         ("def helper(): pass #!", "pass", "define functions with `cdef`"),
         ("cdef int helper(n): return 1 #!", "pass", "parameter 'n' needs a C type"),

@@ -15,7 +15,7 @@ SHAPES = st.lists(SIZES, max_size=2).map(tuple)
 @st.composite
 def cases(draw):
     """A rule for two tensors and a list, and shapes that mostly fit it."""
-    values = {"n": draw(SIZES), "m": draw(SIZES), "k": draw(st.sampled_from([-2, 0, 1, 2, 3]))}
+    values = {"n": draw(SIZES), "m": draw(SIZES), "k": draw(st.integers(-2, 3))}
     runs = {"...": draw(SHAPES), "*b": draw(SHAPES), "*grid": draw(SHAPES)}
     bound = {"k", "*grid"}
 

@@ -16,6 +16,12 @@ KERNEL_SYMBOL = "tk_native_kernel"
 SETUP = "run_module_level_statements"
 
 _MOST_INSTANCES_WITH_AVX2 = 8  # a second copy of more would outgrow a small library
+# The AVX2 copy inlines all that the kernel calls, which for a library such as <regex> never ends.
+_INCLUDE = re.compile(r"^\s*#\s*include\s*(\S+)", re.MULTILINE)
+_SMALL_HEADER = re.compile(
+    r"""[<"](?:algorithm|array|cmath|cstd\w+|cstring|deque|functional|ios|limits|new|numeric|queue"""
+    r"""|stdexcept|string|string_view|type_traits|typeinfo|utility|vector)[>"]|<\w+\.h>"""
+)
 # Cython calls these for `abs`, `**` and complex numbers, whatever the kernel cimports.
 _IMPLIED_HEADERS = {
     "<math.h>": re.compile(r"\b(?:fabs|pow|hypot|floor|trunc|l?l?round|rint|isnan)[fl]?\("),
@@ -127,7 +133,10 @@ def glue(
 ) -> str:
     """The file to compile. With `avx2_copies`, loops get a second form, chosen at run time."""
     code = "\n".join(instance.code for instance in instances)
-    avx2 = avx2_copies and len(instances) <= _MOST_INSTANCES_WITH_AVX2 and "for (" in code
+    has_loops = "for (" in code or "TK_FOR_IN_STRIPS(" in code
+    avx2 = avx2_copies and len(instances) <= _MOST_INSTANCES_WITH_AVX2 and has_loops
+    includes = list(dict.fromkeys(text for instance in instances for text in instance.includes))
+    avx2 = avx2 and all(map(_SMALL_HEADER.fullmatch, _INCLUDE.findall("\n".join(includes))))
     attrs = list(dict.fromkeys(n for i in instances for n in i.binding.attr_reads.values()))
     chosen = [instance.binding.dtypes for instance in instances]
     varied = [a.name for a in type_attrs(spec) if any(a.name in choice for choice in chosen)]
@@ -135,9 +144,11 @@ def glue(
         _flag("CHECKED", checked),
         _flag("RESIZES", any(instance.resizes for instance in instances)),
         _flag("STRINGS", "tk::String" in code or "tk::concat" in code),
+        _flag("PARALLEL", "tk::parallel(" in code),
+        _flag("AVX2", avx2),
         '#include "tfkit/dialect.h"',
         *(f"#include {name}" for name, use in _IMPLIED_HEADERS.items() if use.search(code)),
-        *dict.fromkeys(text for instance in instances for text in instance.includes),
+        *includes,
         '#include "tfkit/dialect/cython.h"',
         '#line 1 "glue"',
         _dtype_table(),

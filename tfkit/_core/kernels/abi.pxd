@@ -34,6 +34,10 @@ cdef extern from "tfkit/abi.h" nogil:
         const tk_string* strings
         const tk_tensor* tensors
 
+    ctypedef struct tk_stop:
+        int attention
+        const char* (*check)(int) noexcept nogil
+
     ctypedef struct tk_context:
         int32_t num_inputs
         int32_t num_outputs
@@ -50,6 +54,7 @@ cdef extern from "tfkit/abi.h" nogil:
         void* (*retain)(
             tk_context*, const tk_tensor*, void (**)(void*) noexcept nogil
         ) noexcept nogil
+        const tk_stop* stop
 
     ctypedef struct tk_kernel:
         int32_t abi_version

@@ -25,13 +25,20 @@ from tfkit._core.kernels.abi cimport (
     tk_tensor,
 )
 from tfkit._core.kernels.arrays cimport attr_value, borrow, copy_of, numpy_dtype, shape_of
-from tfkit._core.kernels.host cimport enter_python, leave_python, release_later, sweep
+from tfkit._core.kernels.host cimport (
+    begin_kernel,
+    end_kernel,
+    enter_python,
+    leave_python,
+    record,
+    release_later,
+    sweep,
+)
 
 import operator
 
 import numpy as np
 
-from tfkit._core.kernels import failures
 from tfkit._core.kernels import returned
 from tfkit._errors import KernelError
 from tfkit._arrays.dtypes import BY_ENUM
@@ -192,6 +199,8 @@ cdef class KernelContext(Context):
         cdef const tk_tensor* tensor = self.tensor(position)
         cdef bint is_output = position >= self.c.num_inputs
         if not is_output and (tensor.dtype == TK_RESOURCE or tensor.dtype == TK_VARIANT):
+            if (<tk_handle*>tensor.data).release != release_later:
+                raise KernelError("a Python kernel can't read a native kernel's list or table")
             return <object>(<tk_handle*>tensor.data).object
         if self.arrays[position] is None:
             if tensor.dtype == TK_STRING or not self.c.retain:
@@ -238,8 +247,11 @@ cdef class KernelContext(Context):
     cdef write(self, int index, value):
         cdef int dtype = self.c.outputs[index].dtype
         cdef const tk_tensor* output
+        cdef vector[int64_t] dims
         if dtype == TK_RESOURCE or dtype == TK_VARIANT:
-            output = checked(self.c.output(self.c, index, 0, NULL))
+            if dtype == TK_VARIANT:  # TensorFlow's have a shape
+                dims = tuple(getattr(value, "shape", ()))
+            output = checked(self.c.output(self.c, index, dims.size(), dims.data()))
             Py_INCREF(value)
             (<tk_handle*>output.data)[0] = tk_handle(<void*>value, release_later)
             return
@@ -303,7 +315,7 @@ cdef class NodeState:
 cdef int report(tk_context* c, error) noexcept:
     if isinstance(error, Recorded):
         return TK_BROKEN
-    code, message = failures.record(error)
+    code, message = record(error, isinstance(error, KeyboardInterrupt))
     return c.fail(c, code, message)
 
 
@@ -313,7 +325,11 @@ cdef int run_init(void* kernel, tk_context* c, void** state) noexcept with gil:
     context.c = c
     context.kernel = node.kernel = <PythonKernel>kernel
     try:
-        node.body = node.kernel.start(context)
+        begin_kernel()
+        try:
+            node.body = node.kernel.start(context)
+        finally:
+            end_kernel()
     except BaseException as error:
         return report(c, error)
     finally:
@@ -331,10 +347,14 @@ cdef int run_invoke(void* state, tk_context* c) noexcept with gil:
     context.c, context.kernel = c, node.kernel
     context.arrays = [None] * (c.num_inputs + c.num_outputs)
     try:
-        if node.kernel.takes_context:
-            context.call_with_context(node.body)
-        else:
-            context.call_with_arrays(node.body)
+        begin_kernel()
+        try:
+            if node.kernel.takes_context:
+                context.call_with_context(node.body)
+            else:
+                context.call_with_arrays(node.body)
+        finally:
+            end_kernel()
     except BaseException as error:
         code = report(c, error)
     try:
@@ -369,8 +389,13 @@ cdef int admit(tk_context* c) noexcept nogil:
     return code
 
 
+cdef int admit_call(tk_context* c) noexcept nogil:
+    cdef const char* reason = c.stop.check(True) if c.stop.attention else NULL
+    return c.fail(c, TK_CANCELLED, reason) if reason else admit(c)
+
+
 cdef int on_init(void* kernel, tk_context* c, void** state) noexcept nogil:
-    cdef int code = admit(c)
+    cdef int code = admit_call(c)
     if code == TK_OK:
         code = run_init(kernel, c, state)
         leave_python()
@@ -378,7 +403,7 @@ cdef int on_init(void* kernel, tk_context* c, void** state) noexcept nogil:
 
 
 cdef int on_invoke(void* state, tk_context* c) noexcept nogil:
-    cdef int code = admit(c)
+    cdef int code = admit_call(c)
     if code == TK_OK:
         code = run_invoke(state, c)
         leave_python()

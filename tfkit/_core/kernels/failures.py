@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import sys
 import traceback
+from typing import NamedTuple
 
 from tfkit._core.kernels.returned import BadResult
 from tfkit._errors import Error, KernelError, RefusedError
@@ -13,10 +15,18 @@ from tfkit._errors import Error, KernelError, RefusedError
 CANCELLED, FAILED, REFUSED, NO_MEMORY, UNSUPPORTED, BROKEN = 1, 2, 3, 8, 12, 13
 
 _COMPARED_LENGTH = 600  # TensorFlow cuts long messages
-_recent: collections.deque[tuple[str, BaseException]] = collections.deque(maxlen=16)
 
 
-def record(error: BaseException) -> tuple[int, bytes]:
+class _Raised(NamedTuple):
+    text: str
+    error: BaseException
+    is_interrupt: bool  # it came from Ctrl-C, or from the handler of another signal
+
+
+_recent: collections.deque[_Raised] = collections.deque(maxlen=16)
+
+
+def record(error: BaseException, *, is_interrupt: bool = False) -> tuple[int, bytes]:
     """The code and the message to give the host for an exception in a kernel."""
     if isinstance(error, BadResult):
         return BROKEN, _encode(str(error))
@@ -27,8 +37,29 @@ def record(error: BaseException) -> tuple[int, bytes]:
     if frames and not isinstance(error, Error):
         message += "\nTraceback of the kernel:\n" + "".join(traceback.format_tb(frames)).rstrip()
     encoded = _encode(message)
-    _recent.append((encoded.decode()[:_COMPARED_LENGTH], error.with_traceback(frames)))
+    _release_locals()
+    if is_interrupt or _may_be_claimed():
+        text = encoded.decode()[:_COMPARED_LENGTH]
+        _recent.append(_Raised(text, error.with_traceback(frames), is_interrupt))
     return _code(error), encoded
+
+
+def _may_be_claimed() -> bool:
+    """Whether some thread is in a call of tfkit's. A plain graph's caller never asks."""
+    return any(
+        (module := str(frame.f_globals.get("__name__"))).startswith("tfkit.") and module != __name__
+        for top in sys._current_frames().values()
+        for frame, _ in traceback.walk_stack(top)
+    )
+
+
+def _release_locals() -> None:
+    """An exception that nobody has claimed must not keep its kernel's arrays alive."""
+    for entry in tuple(_recent):
+        chain = [entry.error]
+        for error in chain:
+            traceback.clear_frames(error.__traceback__)
+            chain += [e for e in (error.__cause__, error.__context__) if e and e not in chain]
 
 
 def _encode(message: str) -> bytes:
@@ -43,13 +74,14 @@ def _code(error: BaseException) -> int:
     return FAILED if isinstance(error, Exception) else CANCELLED
 
 
-def original(message: str) -> BaseException | None:
+def original(message: str, *, only_interrupt: bool = False) -> BaseException | None:
     """The Python exception behind a runtime's error text, once."""
     for entry in reversed(tuple(_recent)):
-        if entry[0] in message:
+        if entry.text in message and (entry.is_interrupt or not only_interrupt):
             with contextlib.suppress(ValueError):  # another thread may have taken it
                 _recent.remove(entry)
-            return entry[1]
+            _release_locals()
+            return entry.error
     return None
 
 

@@ -36,6 +36,9 @@ class Call : public tk_context {
     attr = [](tk_context* c, const char* name) { return host_of(c)->attr(host_of(c), name); };
     fail = [](tk_context* c, int code, const char* text) { return host_of(c)->fail(host_of(c), code, text); };
     scratch = [](tk_context* c, size_t size) { return host_of(c)->scratch(host_of(c), size); };
+    parallel = [](tk_context* c, int32_t count, int32_t threads, int (*run)(void*, int32_t), void* data) {
+      return host_of(c)->parallel(host_of(c), count, threads, run, data);
+    };
     retain = [](tk_context* c, const tk_tensor*, void (**release)(void*)) -> void* {
       *release = [](void* blocks) { delete static_cast<Blocks*>(blocks); };
       return new Blocks(static_cast<Call*>(c)->blocks_);

@@ -10,6 +10,7 @@ from libcpp.vector cimport vector
 
 from tfkit._core.kernels.abi cimport (
     TK_ABI_VERSION,
+    TK_FAILED,
     TK_OK,
     TK_STRING,
     tk_attr,
@@ -102,6 +103,11 @@ cdef extern from "host_support.h" namespace "tk::host::tf" nogil:
     GraphReader read_from_graph
 
 
+cdef extern from "host_support.h" namespace "tk::host::xla" nogil:
+    const char* kHandlerName
+    bint register_handler()
+
+
 cdef extern from "host_support.h" namespace "tk::host::lite" nogil:
     Failure last_failure
 
@@ -121,6 +127,7 @@ cdef extern from "host_support.h" namespace "tk::host::lite" nogil:
         int delegate
         void* user
         shared_ptr[CSlot] (*resolve)(void*, Runtime*, Operation*, const char*) noexcept nogil
+        shared_ptr[CSlot] (*replace)(void*, Runtime*, Operation*, const char*) noexcept nogil
 
     vector[int64_t] dtypes_of(Runtime*, Ints*) except +
     const void* flex_registration(const Binder&)
@@ -140,6 +147,8 @@ class HostFailure(Exception):
 
 
 failure_class = <PyObject*>HostFailure
+
+include "stop.pxi"
 
 
 cdef int enter_python() noexcept nogil:
@@ -271,8 +280,14 @@ cdef class TensorFlowOp:
         return f"{self.op.link_address():#x}.so"
 
     def add_kernel(self):
+        start_watching()  # Ctrl-C may come before a graph gets to its first kernel
         with nogil:
             self.op.register_kernel()
+
+
+def xla_handler():
+    """The custom call that runs a node under XLA; None if TensorFlow has no interface for one."""
+    return kHandlerName.decode() if register_handler() else None
 
 
 cdef object load_graph_reader = None
@@ -308,6 +323,7 @@ cdef class LiteBinder:
     def __cinit__(self, *arguments, **options):
         self.binder.user = <void*>self
         self.binder.resolve = resolve_node
+        self.binder.replace = replace_node
         take_over_flex_nodes(self.binder)
 
     def _address(self):
@@ -321,7 +337,17 @@ cdef class LiteBinder:
 cdef shared_ptr[CSlot] resolve_node(
     void* user, Runtime* runtime, Operation* node, const char* name
 ) noexcept with gil:
-    cdef Slot found = (<LiteBinder>user)._resolve(
+    return ask((<LiteBinder>user)._resolve, runtime, node, name)
+
+
+cdef shared_ptr[CSlot] replace_node(
+    void* user, Runtime* runtime, Operation* node, const char* name
+) noexcept with gil:
+    return ask((<LiteBinder>user)._replace, runtime, node, name)
+
+
+cdef shared_ptr[CSlot] ask(find, Runtime* runtime, Operation* node, const char* name):
+    cdef Slot found = find(
         name.decode("utf-8", "backslashreplace"),
         node.options[:node.options_size] if node.options else b"",
         dtypes_of(runtime, node.inputs),

@@ -8,6 +8,7 @@
 #include "tfkit/host/litert/flex_registration.h"
 #include "tfkit/host/litert/flex_takeover.h"
 #include "tfkit/host/tensorflow/host.h"
+#include "xla_host.h"
 
 namespace tk::host {
 
@@ -30,7 +31,10 @@ struct StubbedOp : tk_stub_link, tf::Registration {
 
   static StubbedOp& of(tk_stub_link* link) { return *static_cast<StubbedOp*>(link); }
   size_t link_address() { return reinterpret_cast<size_t>(static_cast<tk_stub_link*>(this)); }
-  void register_kernel() { tf::register_kernel(name.c_str(), create); }
+  void register_kernel() {
+    tf::register_kernel(name.c_str(), create);
+    if (xla::register_handler()) xla::nodes.add_op(name, slot);
+  }
 };
 
 inline std::shared_ptr<void> own(PyObject* object, bool release_has_gil) {

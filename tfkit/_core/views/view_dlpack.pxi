@@ -8,6 +8,8 @@ from cpython.pycapsule cimport (
 
 cdef enum:
     DL_CPU = 1
+    DL_CUDA_HOST = 3  # pinned memory, which the CPU reads as its own
+    DL_ROCM_HOST = 11
     DL_READ_ONLY = 1
     DL_COPIED = 2
 
@@ -94,9 +96,13 @@ cdef export_dlpack(Block view, dict options):
     return capsule
 
 
+cdef bint is_host_memory(int device) noexcept:
+    return device in (DL_CPU, DL_CUDA_HOST, DL_ROCM_HOST)
+
+
 cdef request_capsule(producer):
     device = producer.__dlpack_device__()[0] if hasattr(producer, "__dlpack_device__") else DL_CPU
-    if device != DL_CPU:
+    if not is_host_memory(device):
         raise SharingError(f"the source is on DLPack device type {device}; move it to the CPU")
     try:
         try:
@@ -131,7 +137,7 @@ def array_from_dlpack(producer):
         raise ArgumentError("the source's __dlpack__ did not return an unused DLPack capsule")
 
     code = FROM_DL_TYPES.get((tensor.code, tensor.bits))
-    if tensor.device_type != DL_CPU or tensor.lanes != 1 or code is None:
+    if not is_host_memory(tensor.device_type) or tensor.lanes != 1 or code is None:
         raise SharingError(
             f"cannot view DLPack type {tensor.code} of {tensor.lanes} x {tensor.bits} bits on "
             f"device type {tensor.device_type}; convert it to a tensor dtype on the CPU"

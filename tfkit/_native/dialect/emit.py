@@ -71,6 +71,9 @@ def emit_code(tree: Node, file: str) -> str:
     code.funcstate.gil_owned = False
     code.putln(f"static void {SETUP}() {{")
     temporaries = code.insertion_point()
+    for entry in scope.var_entries:
+        if entry.visibility != "extern" and entry.used and entry.init is None:
+            code.putln(f"tk::reset({entry.cname});")
     tree.body.generate_execution_code(code)
     temporaries.put_temp_declarations(code.funcstate)
     code.putln("}")

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tfkit._native.dialect.tree import Node, assigned, dialect_class, kind, walk
+from tfkit._native.dialect.tree import LOOPS, Node, assigned, dialect_class, kind, walk
 
 _FLAG = "tk_in_range"
 _Text = Callable[[], str]  # temporaries have no names until code is generated
@@ -140,8 +140,7 @@ def _is_innermost_range(node: Node) -> bool:
     # The start is read once more for the flag, so it must be free of side effects.
     if any(kind(part) == "SimpleCallNode" for part in walk(node.bound1)):
         return False
-    loops = ("ForFromStatNode", "ForInStatNode", "WhileStatNode")
-    return not any(kind(part) in loops for part in walk(node.body))
+    return not any(kind(part) in LOOPS for part in walk(node.body))
 
 
 def lift_index_checks(tree: Node) -> None:

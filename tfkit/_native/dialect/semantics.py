@@ -7,6 +7,7 @@ from typing import Any
 from Cython.Compiler import ExprNodes, PyrexTypes
 
 from tfkit._native.dialect.tree import (
+    MUTATORS,
     NO_PYTHON,
     Node,
     SourceError,
@@ -21,11 +22,9 @@ from tfkit._native.dialect.tree import (
 )
 
 _SEQUENCES = ("std::vector", "std::deque", "std::string", "std::array")
-_INT128 = PyrexTypes.create_typedef_type("int128", PyrexTypes.c_longlong_type, "__int128", True)
-_MUTATORS = {
-    *("push_back", "push_front", "pop_back", "pop_front", "emplace", "emplace_back", "push", "pop"),
-    *("insert", "erase", "clear", "resize", "reserve", "assign", "append", "swap"),
-}
+_ANY_INTEGER = PyrexTypes.create_typedef_type(
+    "AnyInteger", PyrexTypes.c_longlong_type, "tk::AnyInteger", True
+)
 
 
 def _is_python(node: Node) -> bool:
@@ -79,7 +78,7 @@ def _refuse_kept_views(scope: Any) -> None:
 def _refuse_shared_writes(function: Node) -> None:
     for node in walk(function.body):
         targets = assigned(node)
-        if kind(node) == "AttributeNode" and node.attribute in _MUTATORS:
+        if kind(node) == "AttributeNode" and node.attribute in MUTATORS:
             targets = [node.obj]
         for target in targets:
             while kind(target) in ("IndexNode", "SliceIndexNode", "AttributeNode"):
@@ -157,7 +156,7 @@ def _widened(number: Node) -> Node:
         number = ExprNodes.IntNode(
             number.pos, value=str(number.constant_result), type=PyrexTypes.c_long_type
         )
-    return ExprNodes.TypecastNode(number.pos, operand=number, type=_INT128)
+    return ExprNodes.TypecastNode(number.pos, operand=number, type=_ANY_INTEGER)
 
 
 def _order_by_value(comparison: Node) -> None:

@@ -6,11 +6,13 @@ import itertools
 from collections.abc import Mapping
 
 from Cython.Compiler import ExprNodes, Nodes
-from Cython.Compiler.StringEncoding import EncodedString, bytes_literal
+from Cython.Compiler.StringEncoding import bytes_literal
 from Cython.Utils import str_to_number
 
 from tfkit._arrays import dtypes
 from tfkit._arrays.dtypes import DType
+from tfkit._native.dialect import new_nodes as new
+from tfkit._native.dialect import prange
 from tfkit._native.dialect.tree import (
     NO_PYTHON,
     Node,
@@ -39,7 +41,6 @@ _REFUSED = {
     "WithStatNode": f"{NO_PYTHON}, so it has no `with` blocks",
 }
 _REFUSED_CALLS = {
-    "prange": "prange is not supported, as the runtime owns the threads; use range",
     "print": f"{NO_PYTHON}; use printf from libc.stdio, or fail(...)",
     "len": "use x.size or x.shape[0] for a view, and v.size() for a C++ container",
     "divmod": "divmod needs Python; use // and %",
@@ -48,6 +49,7 @@ _CASTS = {"int": "_int64", "float": "_double"}
 _SPECIALS = (["inf"], ["-inf"], ["nan"])
 # These make no difference here. Any other directive would change what the kernel means.
 HARMLESS_DIRECTIVES = ("boundscheck", "wraparound", "initializedcheck", "nonecheck")
+_PARALLEL = "cython.parallel"
 _PACKAGES = ("libc", "libcpp", "posix", "cython")
 _TYPE_NAMES = {
     **{spelling: dtype for dtype, spelling in ELEMENT_TYPES.items()},
@@ -71,23 +73,6 @@ def drop_exception_clauses(tree: Node) -> None:
             node.nogil = True
 
 
-def _name(pos: Node, name: str) -> Node:
-    return ExprNodes.NameNode(pos, name=EncodedString(name))
-
-
-def _call(pos: Node, function: str, *args: Node) -> Node:
-    return ExprNodes.SimpleCallNode(pos, function=_name(pos, function), args=list(args))
-
-
-def _method(pos: Node, owner: Node, name: str, *args: Node) -> Node:
-    method = ExprNodes.AttributeNode(pos, obj=owner, attribute=EncodedString(name))
-    return ExprNodes.SimpleCallNode(pos, function=method, args=list(args))
-
-
-def _integer(pos: Node, value: int) -> Node:
-    return ExprNodes.IntNode(pos, value=str(value), constant_result=value)
-
-
 def _is_call(node: Node, name: str) -> bool:
     return kind(node) == "SimpleCallNode" and getattr(node.function, "name", "") == name
 
@@ -100,7 +85,7 @@ def _as_bytes(node: Node) -> Node:
 
 
 def _literal(text: Node) -> Node:
-    return _call(text.pos, "_literal", text, _integer(text.pos, len(text.value)))
+    return new.call(text.pos, "_literal", text, new.integer(text.pos, len(text.value)))
 
 
 def _text_pieces(nodes: list[Node]) -> list[Node]:
@@ -120,11 +105,21 @@ def _text_pieces(nodes: list[Node]) -> list[Node]:
     return pieces
 
 
+def _parallel_imports(node: Node) -> dict[str, str] | None:
+    """If a statement imports from cython.parallel, each local name and what it stands for."""
+    if kind(node) == "FromImportStatNode":
+        module, names = node.module.module_name.value, {t.name: name for name, t in node.items}
+    elif kind(node) == "FromCImportStatNode":
+        module, names = node.module_name, {alias or n: n for _, n, alias in node.imported_names}
+    else:
+        return {} if kind(node) == "CImportStatNode" and node.module_name == _PARALLEL else None
+    if module == "cython" and set(names.values()) == {"parallel"}:
+        return {}
+    return names if module == _PARALLEL else None
+
+
 def _check_cimport(node: Node) -> None:
-    names = [name for _, name, *_ in getattr(node, "imported_names", ())]
     parts = node.module_name.split(".")
-    if parts[0] == "cython" and "parallel" in (*parts, *names):
-        raise refuse(node, _REFUSED_CALLS["prange"])
     if parts[0] not in _PACKAGES:
         raise refuse(
             node,
@@ -153,6 +148,7 @@ class _Rewriter:
     def __init__(self, tree: Node, types: Mapping[str, DType]) -> None:
         self._types = types
         self._defined = {function_name(n) for n in walk(tree) if kind(n) == "CFuncDefNode"}
+        self._prange_names = {"prange"} - self._defined
         self._counter = itertools.count()
         # Brackets in these hold types, as in `pair[int, int](1, 2)`.
         self._type_brackets = {
@@ -168,6 +164,13 @@ class _Rewriter:
         }
 
     def __call__(self, node: Node) -> Node:
+        if (imported := _parallel_imports(node)) is not None:
+            if others := set(imported.values()) - {"prange", "*"}:
+                raise refuse(node, f"of {_PARALLEL}, a kernel has only prange, not {min(others)}")
+            self._prange_names |= imported.keys()
+            return Nodes.PassStatNode(node.pos)
+        if prange.is_prange(node, self._prange_names):
+            raise refuse(node, "prange goes only in a loop: `for i in prange(n):`")
         if kind(node) in _REFUSED:
             raise refuse(node, _REFUSED[kind(node)])
         if kind(node) in ("CImportStatNode", "FromCImportStatNode"):
@@ -191,11 +194,11 @@ class _Rewriter:
             node.args = _text_pieces(node.args)
         elif name == "range" and len(node.args) > 1 and kind(node.args[1]) != "IntNode":
             # Beside an unsigned stop, such as a vector's size, a negative start would be huge.
-            node.args[1] = _call(node.pos, "_index", node.args[1])
+            node.args[1] = new.call(node.pos, "_index", node.args[1])
         elif name == "float" and [getattr(arg, "value", "") for arg in node.args] in _SPECIALS:
             return ExprNodes.FloatNode(node.pos, value=node.args[0].value)
         elif name in _CASTS and len(node.args) == 1:
-            node.function = _name(node.pos, _CASTS[name])
+            node.function = new.variable(node.pos, _CASTS[name])
         elif name == "String" and [kind(_as_bytes(arg)) for arg in node.args] == ["BytesNode"]:
             return _literal(_as_bytes(node.args[0]))
         return node
@@ -206,14 +209,15 @@ class _Rewriter:
         return self(node.body)
 
     def _JoinedStrNode(self, node: Node) -> Node:
-        return _call(node.pos, "concat", *_text_pieces([node]))
+        return new.call(node.pos, "concat", *_text_pieces([node]))
 
     _FormattedValueNode = _JoinedStrNode
 
     def _AssertStatNode(self, node: Node) -> Node:
         pos = node.pos
-        text = EncodedString(f"the assertion at line {pos[1]} of the native kernel failed")
-        stop = _call(pos, "fail", node.value or ExprNodes.UnicodeNode(pos, value=text))
+        stop = (
+            new.call(pos, "fail", node.value) if node.value else new.call(pos, "_assertion_failed")
+        )
         clause = Nodes.IfClauseNode(
             pos,
             condition=ExprNodes.NotNode(pos, operand=node.condition),
@@ -227,9 +231,11 @@ class _Rewriter:
             if id(node) in self._type_brackets:
                 return node
             *rows, node.index = indices = node.index.args
-            node.base = _method(node.pos, node.base, "_with_rank", _integer(node.pos, len(indices)))
+            node.base = new.method_call(
+                node.pos, node.base, "_with_rank", new.integer(node.pos, len(indices))
+            )
             for row in rows:
-                node.base = _method(node.pos, node.base, "row", row)
+                node.base = new.method_call(node.pos, node.base, "row", row)
         return node
 
     def _PowNode(self, node: Node) -> Node:
@@ -256,30 +262,16 @@ class _Rewriter:
         return ExprNodes.BoolNode(node.pos, value=value)
 
     def _ForInStatNode(self, node: Node) -> Node:
-        """Cython leaves a range with a variable step to Python; count its items instead."""
-        sequence, pos = node.iterator.sequence, node.pos
+        sequence = node.iterator.sequence
+        if prange.is_prange(sequence, self._prange_names):
+            return prange.restate(node, next(self._counter))
         if not _is_call(sequence, "range") or len(sequence.args) != 3:
             return node
-        start, stop, step = sequence.args
-        if kind(step) == "IntNode":
+        if kind(sequence.args[2]) == "IntNode":
             return node
-        number = next(self._counter)
-
-        def variable(role: str) -> Node:
-            return _name(pos, f"_range{number}_{role}")
-
-        def assign(target: Node, value: Node) -> Node:
-            return Nodes.SingleAssignmentNode(pos, lhs=target, rhs=value)
-
-        sequence.args = [_call(pos, "_range_size", variable("start"), stop, variable("step"))]
-        offset = ExprNodes.binop_node(pos, "*", variable("index"), variable("step"))
-        item = assign(node.target, ExprNodes.binop_node(pos, "+", variable("start"), offset))
-        node.target, node.body = variable("index"), Nodes.StatListNode(pos, stats=[item, node.body])
-        bounds = [
-            assign(variable(role), _call(pos, "_index", value))
-            for role, value in (("start", start), ("step", step))
-        ]
-        return Nodes.StatListNode(pos, stats=[*bounds, node])
+        # Cython leaves a range with a variable step to Python.
+        before = new.count_steps(node, f"_range{next(self._counter)}", *sequence.args)
+        return Nodes.StatListNode(node.pos, stats=[*before, node])
 
 
 def rewrite_source(tree: Node, types: Mapping[str, DType]) -> None:
@@ -289,5 +281,5 @@ def rewrite_source(tree: Node, types: Mapping[str, DType]) -> None:
     calls = callees(tree)
     for node in walk(tree):
         if kind(node) == "CFuncDefNode" and function_name(node) in calls[function_name(node)]:
-            check = Nodes.ExprStatNode(node.pos, expr=_call(node.pos, "_check_stack"))
+            check = Nodes.ExprStatNode(node.pos, expr=new.call(node.pos, "_check_stack"))
             node.body = Nodes.StatListNode(node.pos, stats=[check, node.body])

@@ -14,7 +14,7 @@ from Cython.Compiler.StringEncoding import EncodedString
 
 from tfkit._arrays import dtypes
 from tfkit._arrays.dtypes import DType
-from tfkit._native.dialect import c_types, emit, loops, semantics, syntax
+from tfkit._native.dialect import c_types, emit, loops, polling, prange, semantics, syntax
 from tfkit._native.dialect.tree import (
     SOURCE_FILE,
     Node,
@@ -66,7 +66,7 @@ class _Context(Main.Context):  # type: ignore[misc]
         return super().search_include_directories(name, suffix)
 
     def find_include_file(self, filename: str, pos: Any = None) -> None:
-        raise SourceError("a kernel is one piece; paste the file in place of `include`", pos[1])
+        raise SourceError("`include` works only in a kernel that is given as a .pyx path", pos[1])
 
 
 class _KernelScope(Symtab.ModuleScope):  # type: ignore[misc]
@@ -228,10 +228,12 @@ class Translator:
                 c_types.widen_literals(tree)
             elif kind(stage) == "AnalyseExpressionsTransform":
                 rewrite(tree, semantics.type_string_literals)
+                prange.check_loops(tree)
         semantics.apply_semantics(tree, checked=self._checked)
         resizes = any(map(_sizes_output, walk(tree)))
         if self._checked or resizes:
             loops.lift_index_checks(tree)
+        polling.add_polls(tree)
         code = emit.emit_code(tree, file)
         if errors:
             raise errors[0]

@@ -10,6 +10,11 @@ from tfkit._errors import BuildError
 Node = Any  # Cython's compiler has no type annotations
 
 NO_PYTHON = "a native kernel runs without Python"
+LOOPS = ("ForFromStatNode", "ForInStatNode", "WhileStatNode")
+MUTATORS = {
+    *("push_back", "push_front", "pop_back", "pop_front", "emplace", "emplace_back", "push", "pop"),
+    *("insert", "erase", "clear", "resize", "reserve", "assign", "append", "swap"),
+}
 SOURCE_FILE = "kernel"  # what the compilers are told that a kernel's source is called
 
 
@@ -58,6 +63,17 @@ def rewrite(node: Node, change: Callable[[Node], Node]) -> Node:
         elif hasattr(value, "child_attrs"):
             setattr(node, name, rewrite(value, change))
     return node
+
+
+def put_before(statement: Node, text: str) -> None:
+    """Have a line of C++ written ahead of a statement's own."""
+    generate = statement.generate_execution_code
+
+    def generate_after_text(code: Any) -> None:
+        code.putln(text)
+        generate(code)
+
+    statement.generate_execution_code = generate_after_text
 
 
 def function_name(definition: Node) -> str:

@@ -16,7 +16,7 @@ from tensorflow.python.framework import constant_op, op_def_library, ops
 
 from tfkit._arrays.casting import Array
 from tfkit._arrays.dtypes import BY_ENUM, DType
-from tfkit._core.kernels import failures
+from tfkit._core.kernels import failures, interrupts
 from tfkit._errors import UnsupportedError
 from tfkit._runtimes.interface import Runner, Target
 from tfkit._runtimes.tensorflow.node_function import NodeFunction
@@ -28,7 +28,7 @@ from tfkit._spec.stored_attrs import FuncValue
 
 EagerTensor = ops.EagerTensor
 FlatCall = Callable[[Sequence[Any]], list[Any]]
-_FAILURES = (core._NotOkStatusException, tf.errors.OpError)  # which one depends on the version
+_FAILURES = (core._NotOkStatusException, tf.errors.OpError, RuntimeError)  # see _as_error
 _KEPT_FUNCTIONS = 64
 # TensorFlow puts the function's name before a kernel's message, and the node's and op's after it.
 _DECORATIONS = re.compile(
@@ -146,6 +146,11 @@ def _kernel_message(target: Target, error: Any) -> str | None:
 
 
 def _as_error(failure: Any) -> Any:
+    """An OpError, which some versions of TensorFlow raise themselves and others leave to Python."""
+    if interrupts.hides_interrupt(failure):
+        raise KeyboardInterrupt from None
+    if isinstance(failure, RuntimeError):
+        raise failure
     if isinstance(failure, tf.errors.OpError):
         return failure.with_traceback(None)
     return core._status_to_exception(failure)

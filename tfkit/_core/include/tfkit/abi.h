@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define TK_ABI_VERSION 1
+#define TK_ABI_VERSION 2
 #define TK_MAX_RANK 32
 
 /* TensorFlow's status codes. */
@@ -59,6 +59,14 @@ typedef struct tk_attr {
   const tk_tensor* tensors; /* tensor; and shape, which has no data */
 } tk_attr;
 
+/* How a kernel learns of Ctrl-C. It lasts as long as the process. When `attention` is not zero, a
+ * kernel calls `check`: as it starts, and then often. Unless that gives NULL, the kernel fails with
+ * TK_CANCELLED and that message. */
+typedef struct tk_stop {
+  volatile int attention;
+  const char* (*check)(int is_starting);
+} tk_stop;
+
 typedef struct tk_context tk_context;
 struct tk_context {
   /* Tensors are numbered flat. Argument k has the indices from starts[k] up to starts[k + 1]. */
@@ -87,6 +95,12 @@ struct tk_context {
   /* Shares ownership of an input's or output's buffer past the call: returns a handle for
    * `*release`. This member is NULL where the runtime only lends its buffers. */
   void* (*retain)(tk_context*, const tk_tensor*, void (**release)(void*));
+  /* Calls run(data, part) for each part below `count`, on up to `most_threads` of the threads that
+   * the runtime allows, which may all use this context. Once a part returns a code, those after it
+   * are dropped, and the result is not TK_OK. */
+  int (*parallel)(tk_context*, int32_t count, int32_t most_threads, int (*run)(void*, int32_t),
+                  void* data);
+  const tk_stop* stop; /* NULL in an exported library */
 };
 
 /* No C++ exception may leave these functions. Each int is a tk_code. */

@@ -163,6 +163,7 @@ cdef extern from * nogil:
     # What some of the syntax is rewritten to.
     String _literal "tk::literal"(const char*, size_t)
     int64_t _range_size "tk::range_size"(int64_t, int64_t, int64_t)
+    void _assertion_failed "tk::assertion_failed"()
     void _check_stack "tk::check_stack"()
     int64_t _index "int64_t"(int64_t)
     int64_t _int64 "int64_t"(...)

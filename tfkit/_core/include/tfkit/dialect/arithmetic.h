@@ -8,6 +8,28 @@
 
 namespace tk {
 
+// Holds any signed or unsigned integer, so that the two can be compared by value.
+#ifdef __SIZEOF_INT128__
+using AnyInteger = __int128;
+#else
+struct AnyInteger {
+  bool is_negative = false;
+  uint64_t bits = 0;
+
+  AnyInteger() = default;
+  template <class T>
+  explicit AnyInteger(T value) : is_negative(+value < 0), bits(+value) {}
+  operator double() const { return is_negative ? double(int64_t(bits)) : double(bits); }
+
+  bool operator<(AnyInteger b) const { return is_negative == b.is_negative ? bits < b.bits : is_negative; }
+  bool operator>(AnyInteger b) const { return b < *this; }
+  bool operator<=(AnyInteger b) const { return !(b < *this); }
+  bool operator>=(AnyInteger b) const { return !(*this < b); }
+  bool operator!=(AnyInteger b) const { return *this < b || b < *this; }
+  bool operator==(AnyInteger b) const { return !(*this != b); }
+};
+#endif
+
 template <class T>
 struct Division {
   T quotient, remainder;

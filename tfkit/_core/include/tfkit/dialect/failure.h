@@ -20,6 +20,9 @@
 
 namespace tk {
 
+// The call that this thread is in, for the memory of new strings and for prange.
+static thread_local tk_context* running_call;
+
 struct Failure {
   int code;
   char message[1000];
@@ -34,6 +37,15 @@ struct Failure {
   va_start(values, format);
   __builtin_vsnprintf(failure.message + used, sizeof failure.message - used, format, values);
   va_end(values);
+  throw failure;
+}
+
+[[noreturn]] TK_COLD inline void assertion_failed(TK_LINE) {
+  Failure failure{TK_REFUSED, ""};
+  char place[300];
+  const int length = TK_WRITE_PLACE(place, sizeof place, line) - 2;  // without its ": "
+  __builtin_snprintf(failure.message, sizeof failure.message, "the assertion at %.*s failed", length,
+                     place);
   throw failure;
 }
 
@@ -72,22 +84,6 @@ TK_INLINE bool loop_fits(int64_t start, int64_t stop, int64_t offset, int64_t si
   constexpr int64_t limit = INT32_MAX;
   return start >= 0 && stop <= limit && offset >= -start && offset <= limit &&
          stop + offset <= (size < limit ? size : limit);
-}
-
-// Called by recursive functions, since running off the stack would end the process.
-__attribute__((noinline)) inline void check_stack(TK_LINE) {
-  static thread_local char* floor = nullptr;
-  if (!floor) {
-    pthread_attr_t attributes;
-    if (pthread_getattr_np(pthread_self(), &attributes)) return;
-    void* bottom;
-    size_t size;
-    pthread_attr_getstack(&attributes, &bottom, &size);
-    pthread_attr_destroy(&attributes);
-    floor = static_cast<char*>(bottom) + size / 4;
-  }
-  if (static_cast<char*>(__builtin_frame_address(0)) < floor)
-    broken(line, "the recursion is too deep for the thread's stack");
 }
 
 }  // namespace tk

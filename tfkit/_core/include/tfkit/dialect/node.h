@@ -5,6 +5,7 @@
 #include <exception>
 #include <new>
 
+#include "tfkit/dialect/stop.h"
 #include "tfkit/dialect/views.h"
 
 namespace tk {
@@ -92,6 +93,17 @@ TK_INLINE void require_outputs(tk_context* call, const int32_t* start, const cha
     view_at<AnyOut>(call, call->outputs + index, name).sized(line);
 }
 
+// Module-level statements run again if Ctrl-C ended them, and must not find their earlier work.
+template <class T>
+void reset(T& variable) {
+  if constexpr (std::is_array_v<T>) {
+    for (auto& item : variable) reset(item);
+  } else if constexpr (!std::is_const_v<T>) {
+    variable.~T();
+    new (const_cast<std::remove_volatile_t<T>*>(&variable)) T();
+  }
+}
+
 template <class State>
 void drop(void* state) {
   delete static_cast<State*>(state);
@@ -134,7 +146,7 @@ class Node {
  public:
   Node(const Instance& instance, int attr_count)
       : instance_(instance), run_(instance.run), attrs_(new Attr[attr_count]) {
-#ifdef __x86_64__
+#if TK_KERNEL_AVX2
     if (instance.run_avx2 && __builtin_cpu_supports("avx2")) run_ = instance.run_avx2;
 #endif
   }
@@ -255,11 +267,17 @@ TK_COLD inline const Instance& choose(const Program& program, tk_context* call) 
   unsupported(program, call, nullptr);
 }
 
+TK_INLINE void enter(tk_context* call) {
+  if (TK_KERNEL_STRINGS || TK_KERNEL_PARALLEL) running_call = call;
+  poll(true);
+}
+
 TK_COLD inline int init_node(void* self, tk_context* call, void** state) {
   const Program& program = *static_cast<const Program*>(self);
   Node* node = nullptr;
   try {
-    if (TK_KERNEL_STRINGS) running_call = call;
+    watch(call);
+    enter(call);
     node = new Node(choose(program, call), program.attr_count);
     node->start(program, call);
     *state = node;
@@ -272,7 +290,7 @@ TK_COLD inline int init_node(void* self, tk_context* call, void** state) {
 
 inline int invoke_node(void* state, tk_context* call) {
   try {
-    if (TK_KERNEL_STRINGS) running_call = call;
+    enter(call);
     static_cast<Node*>(state)->run(call);
     return TK_OK;
   } catch (...) {

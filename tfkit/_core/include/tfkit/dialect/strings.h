@@ -10,9 +10,6 @@ extern "C" double strtod(const char*, char**) noexcept;
 
 namespace tk {
 
-// The call that this thread is in, for the memory of new strings.
-static thread_local tk_context* running_call;
-
 inline char* string_memory(size_t size) {
   char* memory = running_call->scratch(running_call, size ? size : 1);
   if (!memory) host_refused();

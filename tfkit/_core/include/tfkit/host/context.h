@@ -2,16 +2,20 @@
 #pragma once
 
 #include "tfkit/host/definition.h"
+#include "tfkit/host/pool.h"
 
 namespace tk::host {
 
 // Set while a tool evaluates a node on a thread where waiting for its caller would deadlock.
 inline thread_local bool folding_constants = false;
 
+// Told of each cancelled call by a host whose runtime would drop the exception behind it.
+inline void (*on_cancelled)(const char* message) = nullptr;
+
 class Context : public tk_context {
  public:
   Context() : tk_context{0, 0, nullptr, nullptr, nullptr, nullptr, {"", 0}, on_input,
-                         on_output, on_attr, on_fail, on_scratch, nullptr} {}
+                         on_output, on_attr, on_fail, on_scratch, nullptr, on_parallel, stop_requests} {}
   Context(const Context&) = delete;
 
   // Throws what a kernel recorded, even if it then returned TK_OK.
@@ -25,6 +29,7 @@ class Context : public tk_context {
   virtual const tk_attr* find_attr(const char* name) = 0;
   virtual const tk_tensor* value(int index) { return inputs ? &inputs[index] : nullptr; }
   virtual const tk_tensor* size_output(int, int, const int64_t*) { return nullptr; }
+  virtual int threads() { return 1; }  // that the runtime's settings allow a kernel
   virtual void* share(const tk_tensor*, void (**)(void*)) { return nullptr; }
   void allow_sharing() { retain = on_retain; }  // for a host that overrides `share`
 
@@ -38,6 +43,8 @@ class Context : public tk_context {
   template <class Action>
   static auto guarded(tk_context* context, Action action) {
     Context& self = *static_cast<Context*>(context);
+    std::unique_lock<std::mutex> turn;
+    if (self.parallel_lock_) turn = std::unique_lock<std::mutex>(*self.parallel_lock_);
     Failure failure;
     TK_GUARD(failure, return action(self))
     if (!self.failure_.code) self.failure_ = std::move(failure);
@@ -81,7 +88,26 @@ class Context : public tk_context {
     return guarded(context, [&](Context& self) { return self.share(tensor, release); });
   }
 
+  static int on_parallel(tk_context* context, int32_t count, int32_t most_threads,
+                         int (*run)(void*, int32_t), void* data) {
+    Context& self = *static_cast<Context*>(context);
+    int helpers = self.parallel_lock_ ? 0 : std::min(count, most_threads) - 1;
+    if (helpers > 0) helpers = std::min(helpers, self.threads() - 1);
+    if (helpers <= 0) {
+      for (int32_t part = 0; part < count; part++)
+        if (int code = run(data, part)) return code;
+      return TK_OK;
+    }
+    std::mutex lock;
+    Job job{run, data, {count}, helpers};
+    self.parallel_lock_ = &lock;
+    Pool::shared.run(job, self);
+    self.parallel_lock_ = nullptr;
+    return job.failed ? TK_FAILED : TK_OK;
+  }
+
   Failure failure_;
+  std::mutex* parallel_lock_ = nullptr;  // while several threads use this context
 
  protected:
   Arena arena_;

@@ -49,6 +49,8 @@ class MemoryCall final : public Call {
     if (output.dtype != TK_STRING) bad_output(index, "has a dtype that kernels cannot write");
   }
 
+  int threads() override { return processor_count(); }
+
   void* share(const tk_tensor* tensor, void (**release)(void*)) override {
     *release = [](void* owner) { delete static_cast<std::shared_ptr<void>*>(owner); };
     return new std::shared_ptr<void>(buffers[tensor - inputs_]);

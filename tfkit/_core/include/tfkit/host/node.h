@@ -76,6 +76,10 @@ class Instance final : public Context {
   }
 };
 
+// How many forks lie between the first process and this one.
+inline int fork_depth = 0;
+inline const int counts_forks = pthread_atfork(nullptr, nullptr, [] { fork_depth++; });
+
 class Node {
  public:
   Node(std::shared_ptr<Slot> slot, Bytes options)
@@ -85,6 +89,7 @@ class Node {
   // Calls `body` with the instance of the latest definition; serially, if the op is stateful.
   template <class Body>
   void with_instance(Body body) {
+    if (fork_depth_ != fork_depth) renew_locks();
     std::unique_lock<std::recursive_mutex> turn(serial_, std::defer_lock);
     if (is_stateful_) turn.lock();
     while (busy_.test_and_set(std::memory_order_acquire)) {}
@@ -111,6 +116,13 @@ class Node {
   }
 
  private:
+  // A thread that held one at the fork does not exist in the child.
+  TK_COLD void renew_locks() {
+    new (&serial_) std::recursive_mutex;
+    busy_.clear();
+    fork_depth_ = fork_depth;
+  }
+
   // No lock is held around init, which may wait for the GIL; racing calls each run it.
   TK_COLD std::shared_ptr<const Instance> refresh() {
     const uint64_t generation = slot_->generation();
@@ -127,6 +139,7 @@ class Node {
   const std::shared_ptr<Slot> slot_;
   const bool is_stateful_;
   const std::string options_;
+  int fork_depth_ = fork_depth;
   std::recursive_mutex serial_;
   std::atomic_flag busy_ = ATOMIC_FLAG_INIT;
   std::shared_ptr<const Instance> instance_;

@@ -225,6 +225,5 @@ TK_COLD inline std::string tensor_name(const char* role, const Args& args, const
   if (args.items[k].length_attr >= 0) snprintf(element, sizeof element, "[%d]", index - starts[k]);
   return std::string(role).append(" '").append(args.items[k].name).append(element).append("'");
 }
-inline constexpr auto slot_name = tensor_name;
 
 }  // namespace tk::host

@@ -60,8 +60,8 @@ class Arena {
   ~Arena() { reset(); }
 
   template <class T>
-  T* make(size_t count) {
-    if (count > (size_t{1} << 46) / sizeof(T)) throw std::bad_alloc();
+  T* make(uint64_t count) {
+    if (count > std::min<uint64_t>(uint64_t{1} << 46, SIZE_MAX / 2) / sizeof(T)) throw std::bad_alloc();
     size_t size = (count * sizeof(T) + 15) & ~size_t{15};
     if (size > left_) grow(size);
     char* start = next_;
@@ -135,7 +135,7 @@ inline int64_t element_count(int rank, const int64_t* shape) {
     if (shape[k] < 0 || __builtin_mul_overflow(bound, shape[k] ? shape[k] : 1, &bound)) return -1;
     count *= shape[k];
   }
-  return rank < 0 ? -1 : count;
+  return rank < 0 || uint64_t(count) > SIZE_MAX / 16 ? -1 : count;
 }
 
 // As NumPy prints a shape, with "?" for an unknown size.

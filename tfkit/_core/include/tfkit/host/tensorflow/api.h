@@ -3,7 +3,7 @@
 
 #include <dlfcn.h>
 
-#include "tfkit/host/support.h"
+#include "tfkit/host/pool.h"
 
 namespace tk::host::tf {
 
@@ -69,6 +69,19 @@ inline constexpr size_t kStringSize = 24;  // sizeof(TF_TString)
 TK_TENSORFLOW_API(TK_DECLARE)
 #undef TK_DECLARE
 
+// The C API can't tell the thread setting. OpKernelContext::eigen_device<ThreadPoolDevice> can.
+struct ThreadPoolDevice {
+  P pool;
+  int threads;
+};
+inline constexpr char kEigenDevice[] =
+    "_ZNK10tensorflow15OpKernelContext12eigen_deviceIN5Eigen16ThreadPoolDeviceEEERKT_v";
+inline const ThreadPoolDevice* (*eigen_device)(P context);
+
+inline int intra_op_threads(P context) {
+  return eigen_device ? eigen_device(context)->threads : processor_count();
+}
+
 // Returns the name of what is missing, or NULL.
 TK_COLD inline const char* load_api() {
   // TensorFlow is loaded RTLD_LOCAL, and symbols move between its libraries. A lookup in the
@@ -82,6 +95,7 @@ TK_COLD inline const char* load_api() {
   if (!(name = reinterpret_cast<decltype(name)>(dlsym(library, "TF_" #name)))) return "TF_" #name;
   TK_TENSORFLOW_API(TK_FIND)
 #undef TK_FIND
+  eigen_device = reinterpret_cast<decltype(eigen_device)>(dlsym(library, kEigenDevice));
   return nullptr;
 }
 

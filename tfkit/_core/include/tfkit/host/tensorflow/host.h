@@ -104,6 +104,8 @@ class KernelCall final : public Call {
       if (strings[i].size) StringCopy(element, strings[i].data, strings[i].size);
   }
 
+  int threads() override { return intra_op_threads(context_); }
+
   void* share(const tk_tensor* tensor, void (**release)(void*)) override {
     *release = DeleteTensor;
     return std::exchange(held_[tensor - inputs_], nullptr);
@@ -140,6 +142,7 @@ class KernelNode final : public Node {
     if (!failure.code) return;
     Owned status(NewStatus(), DeleteStatus);
     SetStatus(status, failure.code, with_op_name(failure).c_str());
+    if (failure.code == TK_CANCELLED && on_cancelled) on_cancelled(failure.message.c_str());
     OpKernelContext_Failure(context, status);
   }
 

@@ -1,0 +1,82 @@
+// prange. A loop is cut into parts by its length alone, and their sums are added in order, so
+// that the result is the same on any number of threads.
+#ifndef TFKIT_DIALECT_PARALLEL_H_
+#define TFKIT_DIALECT_PARALLEL_H_
+
+#include <exception>
+
+#include "tfkit/dialect/failure.h"
+
+namespace tk {
+
+constexpr int kMostParts = 64;
+
+// For a catch block. Ctrl-C goes straight to the host, so that no other failure can hide it.
+TK_COLD inline int keep_failure(tk_context* call, std::exception_ptr& kept) {
+  try {
+    throw;
+  } catch (const Failure& failure) {
+    if (failure.code == TK_CANCELLED)
+      return *failure.message ? call->fail(call, TK_CANCELLED, failure.message) : TK_CANCELLED;
+  } catch (...) {
+  }
+  kept = std::current_exception();
+  return TK_FAILED;
+}
+
+template <class Body>
+struct Parts {
+  const Body& body;
+  tk_context* const call;
+  const int64_t start;
+  const uint64_t length;
+  const int count;
+  std::exception_ptr failures[kMostParts] = {};
+
+  int64_t boundary(uint64_t part) const {
+    const uint64_t longer = length % count;  // so many parts have one step more
+    return start + part * (length / count) + (part < longer ? part : longer);
+  }
+
+  TK_INLINE static int run(void* data, int32_t part) {
+    Parts& self = *static_cast<Parts*>(data);
+    running_call = self.call;
+    try {
+      Body own = self.body;  // with its own copy of each variable
+      own(part, self.boundary(part), self.boundary(part + 1));
+      return TK_OK;
+    } catch (...) {
+      return keep_failure(self.call, self.failures[part]);
+    }
+  }
+
+  static int run_plain(void* data, int32_t part) { return run(data, part); }
+#if TK_KERNEL_AVX2
+  __attribute__((target("avx2"), flatten)) static int run_avx2(void* data, int32_t part) {
+    return run(data, part);
+  }
+#endif
+};
+
+// Calls body(part, first, last) for each part of range(start, stop), and returns their number.
+// The failure that a plain loop would have met first is thrown.
+template <class Body>
+int parallel(int64_t start, int64_t stop, int64_t most_threads, bool has_sums, const Body& body) {
+  if (start >= stop) return 0;
+  const uint64_t length = uint64_t(stop) - start;
+  const int threads = most_threads < 1 ? 1 : most_threads < kMostParts ? most_threads : kMostParts;
+  const int count = threads == 1 && !has_sums ? 1 : length < kMostParts ? length : kMostParts;
+  Parts<Body> parts{body, running_call, start, length, count};
+  auto run = Parts<Body>::run_plain;
+#if TK_KERNEL_AVX2
+  if (__builtin_cpu_supports("avx2")) run = Parts<Body>::run_avx2;
+#endif
+  if (parts.call->parallel(parts.call, count, threads, run, &parts) == TK_OK) return count;
+  for (const std::exception_ptr& failure : parts.failures)
+    if (failure) std::rethrow_exception(failure);
+  throw Failure{TK_CANCELLED, ""};  // the host has the reason, or an outer loop has failed
+}
+
+}  // namespace tk
+
+#endif
