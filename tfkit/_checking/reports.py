@@ -13,6 +13,7 @@ import numpy as np
 from tfkit._arrays.dtypes import DType
 from tfkit._display import Card, Cell, Code, Drawn, Part, Section, Table, Text, to_text
 from tfkit._errors import Error
+from tfkit._introspection.layer_comparison import LayerComparison, LayerFindings
 
 _LONGEST_LITERAL = 5000  # elements
 _TONES: dict[str, Any] = {
@@ -92,7 +93,15 @@ class Report(Drawn):
     refusals : list of Refusal
     notes : list of str
         What is worth knowing, but is no fault.
+    layers : list of LayerComparison
+        After ``compare(layers=True)``, in the order run.
+    culprit : str or None
+        The layer with the largest own error; None if no layer is to blame.
+    keep_float : list of str
+        The layers to spare when the model is quantized again, as `tfkit.save` takes them.
     """
+
+    _by_layer: LayerFindings | None = None
 
     def __init__(
         self,
@@ -109,6 +118,18 @@ class Report(Drawn):
     def ok(self) -> bool:
         return not self.failures
 
+    @property
+    def layers(self) -> list[LayerComparison]:
+        return list(self._by_layer.layers) if self._by_layer else []
+
+    @property
+    def culprit(self) -> str | None:
+        return self._by_layer.culprit(self.ok) if self._by_layer else None
+
+    @property
+    def keep_float(self) -> list[str]:
+        return list(self._by_layer.keep_float) if self._by_layer else []
+
     def __bool__(self) -> bool:
         return self.ok
 
@@ -116,7 +137,9 @@ class Report(Drawn):
         """Raises an AssertionError that lists the failures, if there are any."""
         __tracebackhide__ = True  # pytest then points at the caller
         if self.failures:
-            failures = [failure._describe() for failure in self.failures]
+            failures: list[Part] = [failure._describe() for failure in self.failures]
+            if self._by_layer and self.layers:
+                failures += self._by_layer.verdict(self.ok)
             raise CheckFailed(to_text(Card(self._title, failures, self._verdict())))
 
     def _verdict(self) -> Text:
@@ -129,6 +152,8 @@ class Report(Drawn):
             for r in self._rows
         ]
         parts: list[Part] = [Table(["check", "result", "inputs", ""], rows)]
+        if self._by_layer and self.layers:
+            parts.append(self._by_layer.section(self.ok))
         if self.failures:
             parts.append(Section("Failures", [failure._describe() for failure in self.failures]))
         if self.notes:
@@ -144,6 +169,11 @@ class Report(Drawn):
         def plain(items: Sequence[Failure | Refusal]) -> list[Any]:
             return [{key: _json(value) for key, value in vars(item).items()} for item in items]
 
+        by_layer = self._by_layer and {
+            "layers": _json(self._by_layer.data()),
+            "culprit": self.culprit,
+            "keep_float": self.keep_float,
+        }
         return {
             "subject": self._title,
             "ok": self.ok,
@@ -151,6 +181,7 @@ class Report(Drawn):
             "failures": plain(self.failures),
             "refusals": plain(self.refusals),
             "notes": self.notes,
+            **(by_layer or {}),
         }
 
 

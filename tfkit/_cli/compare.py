@@ -39,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_false",
         help="generate no NaN, infinities, huge values, ties or empty tensors",
     )
+    add("--layers", action="store_true", help="compare two models layer by layer too")
     add("--trust-code", action="store_true", help="run the kernel source that the models carry")
     add_report_options(parser, TIMEOUT)
 
@@ -54,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
         jobs = [(first, second, path and read_calls(path))]
     else:
         raise ArgumentError("give two models, or one op's name")
-    keys = ("rtol", "atol", "edge_values", "seed", "timeout")
+    keys = ("rtol", "atol", "edge_values", "seed", "timeout", "layers")
     options = {key: getattr(arguments, key) for key in keys}
     return print_reports([compare(*job, **options) for job in jobs], arguments.json)
 

@@ -30,6 +30,7 @@ def compare(
     edge_values: bool = True,
     seed: int = 0,
     timeout: float = TIMEOUT,
+    layers: bool = False,
 ) -> Report:
     """Runs two signatures, or ops in two runtimes, on the same inputs, and reports what differs.
 
@@ -48,19 +49,25 @@ def compare(
     seed : int
     timeout : float
         The seconds after which one call counts as a hang.
+    layers : bool
+        Whether to compare two models layer by layer too, with `a` as the reference.
 
     Returns
     -------
     Report
-        With `ok`, `failures`, `refusals`, `notes` and `raise_on_failure()`.
+        With `ok`, `failures`, `refusals`, `notes` and `raise_on_failure()`; and with `layers`,
+        `layers`, `culprit` and `keep_float`.
 
     Examples
     --------
     >>> exp = tfkit.get_op("Exp")
-    >>> tfkit.compare(exp.on("tensorflow"), exp.on("litert"))
+    >>> tfkit.compare(exp.on("tensorflow"), exp.on("litert"), [{"x": [0.0, 1.0]}]).ok
+    True
     """
     sides = _sides(a, b)
     jobs.check_options(seed, timeout)
+    if layers and any(isinstance(side, OpSide) for side in sides):
+        raise ArgumentError("layers=True is for two models; an op has no layers")
     for name, value in (("rtol", rtol), ("atol", atol)):
         if value is not None and not (isinstance(value, numbers.Real) and value >= 0):
             raise ArgumentError(f"{name} must be a number of 0 or more, not {value!r}")
@@ -85,11 +92,11 @@ def compare(
     with jobs.worker_for(
         functools.partial(Sides, *sides),
         ops=ops if len(ops) == len(sides) else None,
-        modules=[module for side in sides for module in side.modules],
+        modules=[module for side in sides for module in (*side.modules, *side.inside * layers)],
         timeout=timeout,
     ) as place:
         return Comparison(sides, leader, place, tolerance, line).report(
-            given, space, seed, edge_values
+            given, space, seed, edge_values, layers
         )
 
 

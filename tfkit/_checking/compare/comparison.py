@@ -8,12 +8,13 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from tfkit._arrays.closeness import Difference, Tolerance
 from tfkit._checking.agreement import change, describe, differences, element, number
+from tfkit._checking.compare.by_layer import compare_layers
 from tfkit._checking.compare.subjects import OpSide, Side, SignatureSide
 from tfkit._checking.findings import Findings, Hung, located, remembering
 from tfkit._checking.outcomes import CRASH, HANG, Outcome, Run, failure, skipped
@@ -21,6 +22,7 @@ from tfkit._checking.reports import Report, Row, summary
 from tfkit._checking.samples.search import Search
 from tfkit._checking.samples.space import GIVEN, ORDINARY, Sample, Space
 from tfkit._errors import ArgumentError, ModelError
+from tfkit._introspection.layer_comparison import LayerFindings
 from tfkit._spec import nodes
 from tfkit._workers.worker import Place
 
@@ -121,13 +123,13 @@ class Comparison:
         return replace(outcome, outputs=[outcome.outputs[at + k] for at in calls for k in order])
 
     def report(
-        self, given: Sequence[Sample], space: Space | None, seed: int, edges: bool
+        self, given: Sequence[Sample], space: Space | None, seed: int, edges: bool, layers: bool
     ) -> Report:
         for index in range(len(self._sides)):
             if (loading := self._place.call("ask", index, "load")).failed:
                 is_fatal = loading.kind in (CRASH, HANG)
                 raise ModelError(f"loading {self._sides[index].name} " * is_fatal + loading.message)
-        attempts = []
+        attempts, by_layer = [], None
         with contextlib.suppress(Hung):
             attempts = self._attempts(given, space, seed, edges)
             samples = self._worth_comparing(attempts)
@@ -139,10 +141,41 @@ class Comparison:
             ):
                 self._compare(pair, samples)
             self._conclude(attempts)
+            by_layer = self._layers(samples) if layers else None
         a, b = self._sides
         places = " and ".join(side.place for side in self._sides)
         title = f"{a.name} in {places}" if a.name == b.name else f"{a.name} and {b.name}"
-        return self._found.report(f"comparison of {title}", attempts)
+        report = self._found.report(f"comparison of {title}", attempts)
+        report._by_layer = by_layer
+        return report
+
+    def _layers(self, samples: Sequence[Sample]) -> LayerFindings:
+        """Edge values are left out: no range is calibrated for them, so every layer looks bad."""
+        usual = [
+            (sample, self._adopted(sample))
+            for sample in samples
+            if sample.label in (GIVEN, ORDINARY)
+            if all(paths[0].run(sample).ok for paths in self._paths)
+        ]
+        try:
+            if not usual:
+                raise ModelError("no ordinary sample ran in both models")
+            ours, theirs = (
+                self._tensor_names(usual[0][0])[1],
+                self._other.tensor_names(usual[0][1])[1],
+            )
+            order = self._match(ours, theirs, "outputs")
+            outputs = [(name, theirs[k]) for name, k in zip(ours, order, strict=True)]
+            sides = cast("Sequence[SignatureSide]", self._sides)
+            findings, notes = compare_layers(self._place, sides, usual, outputs)
+        except ModelError as error:
+            findings, notes = LayerFindings(), [f"The layers could not be compared: {error}"]
+        if usual and usual[0][0].label != GIVEN:
+            notes.append(
+                "The layers were compared on generated inputs; pass typical ones in inputs=."
+            )
+        self._found.notes |= {note: note for note in notes}
+        return findings
 
     def _attempts(
         self, given: Sequence[Sample], space: Space | None, seed: int, edges: bool

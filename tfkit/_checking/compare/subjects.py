@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,6 +19,10 @@ from tfkit._checking.samples.space import GIVEN, Sample, Space, call_arguments, 
 from tfkit._errors import ArgumentError, Error, ModelError
 from tfkit._formats.signature_info import Port
 from tfkit._formats.tflite.reader import TfliteFile
+from tfkit._introspection.api import open_graph
+from tfkit._introspection.layer_errors import LayerMeter
+from tfkit._introspection.model_graph import ModelGraph
+from tfkit._introspection.pairing import Pair
 from tfkit._models.api import load
 from tfkit._models.backends.tflite import LiteBackend
 from tfkit._models.signature import Signature
@@ -30,6 +34,8 @@ WITH_DELEGATE, WITHOUT_DELEGATE = "with its default delegate", "without its defa
 
 
 class OpSide:
+    inside = ()
+
     def __init__(self, bound: BoundOp) -> None:
         self.op, self._runtime, self._kernel = bound.op, bound.runtime, bound.kernel
         self.is_converted = self._runtime == "litert" and self.op._is_stock
@@ -95,6 +101,8 @@ class SignatureSide:
         self.place = "LiteRT" if self._is_lite else "TensorFlow"
         self.name = backend.path.name
         self.modules = LITERT.imports if self._is_lite else TENSORFLOW.imports
+        reader = "lite_graph" if self._is_lite else "tensorflow_graph"
+        self.inside = (f"tfkit._introspection.{reader}",)  # to import for its layers
         self.input_names = [port.spec.name for port in signature._info.inputs if not port.optional]
         self.all_input_names = set(signature.inputs)
         options = f", {list(backend.tags)!r}" * (backend.tags not in ((), ("serve",)))
@@ -103,12 +111,11 @@ class SignatureSide:
 
     def __reduce__(self) -> tuple[Any, ...]:
         backend: Any = self._signature._backend
-        if self._is_lite:
-            how = bytes(backend.file.content), backend.tensorflow_fallback
-        else:
-            how = backend.file.stamp, backend.tags
-        where = backend.path.absolute(), backend.trust_code, self._signature.key
-        return _reopen, (*where, self._is_lite, *how, self._as_floats, self.input_names)
+        # Samples are independent calls, unless the user has said that they are one stream.
+        options = backend.options | {"state": backend.options["state"] or "reset"}
+        file = bytes(backend.file.content) if self._is_lite else backend.file.stamp
+        where = backend.path.absolute(), options, file, self._signature.key
+        return _reopen, (*where, self._as_floats, self.input_names)
 
     @property
     def is_quantized(self) -> bool:
@@ -168,26 +175,29 @@ class SignatureSide:
             return failure("loads", str(error))
         return PASSED
 
+    @functools.cached_property
+    def graph(self) -> ModelGraph:
+        return open_graph(self._signature._backend, self._signature._info)
+
+    def _scaled(self, ports: Sequence[Port]) -> list[Port]:
+        return [port for port in ports if self._as_floats and _is_quantized(port)]
+
+    def stored_inputs(self, sample: Sample) -> dict[str, Array]:
+        named = self.arguments(sample)
+        for port in self._scaled(self._signature._info.inputs):
+            named[port.spec.name] = _quantize(named[port.spec.name], port)
+        return self._signature._caller.arrays(named)
+
     def run(self, path: str, sample: Sample) -> Outcome:
         signature = self._plain if path == WITHOUT_DELEGATE else self._signature
-        info, named = signature._info, self.arguments(sample)
-        scaled = [
-            [p for p in side if self._as_floats and _is_quantized(p)]
-            for side in (info.inputs, info.outputs)
-        ]
 
         def call() -> list[Array]:
-            named.update(
-                {port.spec.name: _quantize(named[port.spec.name], port) for port in scaled[0]}
-            )
             with worker.patience():
                 signature.make_call_op()
-            outputs = dict(signature(named))
-            for port in scaled[1]:
-                scale, zero = port.quantization or (1, 0)
-                outputs[port.spec.name] = np.float32(scale) * (
-                    outputs[port.spec.name] - np.float32(zero)
-                )
+            outputs = dict(signature(self.stored_inputs(sample)))
+            for port in self._scaled(signature._info.outputs):
+                scale, zero = map(np.float32, port.quantization or (1, 0))
+                outputs[port.spec.name] = scale * (outputs[port.spec.name] - zero)
             return [np.asarray(outputs[name]) for name in signature.outputs]
 
         outcome = attempt(sample, call)
@@ -208,6 +218,27 @@ class Sides:
         outcome: Outcome = getattr(self._sides[index], method)(*arguments)
         return outcome
 
+    def start_layers(self, outputs: list[Pair]) -> Outcome:
+        with worker.patience():
+            return _reported(lambda: self._start_layers(outputs))
+
+    def _start_layers(self, outputs: list[Pair]) -> None:
+        a, b = cast("Sequence[SignatureSide]", self._sides)
+        self._meter = LayerMeter(a.graph, b.graph, outputs)
+
+    def layers(self, method: str, *samples: Sample) -> Outcome:
+        sides = zip(cast("Sequence[SignatureSide]", self._sides), samples, strict=False)
+        inputs = [side.stored_inputs(sample) for side, sample in sides]
+        with worker.patience():  # the plain calls have shown that these samples end
+            return _reported(lambda: getattr(self._meter, method)(*inputs))
+
+
+def _reported(call: Callable[[], Any]) -> Outcome:
+    try:
+        return Outcome("ok", value=call())
+    except Error as error:
+        return failure("layers", str(error))
+
 
 def _is_quantized(port: Port) -> bool:
     return port.quantization is not None and port.spec.dtype._kind in "iu"
@@ -219,15 +250,15 @@ def _quantize(array: Array, port: Port) -> Array:
     return np.asarray(np.clip(steps, limits.min, limits.max)).astype(port.spec.dtype.numpy)
 
 
-def _reopen(
-    path: Path, trust: bool, key: str, is_lite: bool, data: Any, option: Any, *state: Any
-) -> SignatureSide:
+def _reopen(path: Path, options: dict[str, Any], file: Any, key: str, *state: Any) -> SignatureSide:
+    """`file` is the bytes of a .tflite model, or the stamp of one that is read from the disk."""
     backend: Any
-    if is_lite:
-        backend = LiteBackend(path, TfliteFile(data), trust_code=trust, tensorflow_fallback=option)
+    if isinstance(file, bytes):
+        del options["tags"]
+        backend = LiteBackend(path, TfliteFile(file), **options)
     else:
-        backend = load(path, option, trust)._backend
-        if backend.file.stamp != data:
+        backend = load(path, **options)._backend
+        if backend.file.stamp != file:
             raise ModelError(f"{path} has changed since it was loaded")
     side = SignatureSide(Signature(backend, backend.signatures[key]), state[0])
     side.input_names = state[1]
