@@ -56,7 +56,13 @@ def _importing() -> Iterator[str]:
 def _files() -> Iterator[tuple[str, bytes]]:
     for module in list(sys.modules.values()):
         path = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(path, str) and "site-packages" not in path and _is_users(path):
+        if not isinstance(path, str) or "site-packages" in path or not _is_users(path):
+            continue
+        if content := getattr(
+            vars(module).get("__loader__"), "snapshot", None
+        ):  # in a sweep's worker
+            yield path, content
+        else:
             with contextlib.suppress(OSError):
                 status = Path(path).stat()
                 yield path, _content(path, status.st_ctime_ns, status.st_size)
