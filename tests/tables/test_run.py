@@ -304,3 +304,29 @@ def test_a_terminal_gets_a_progress_bar(saved, tmp_path):
     os.close(reader)
     os.close(terminal)
     assert (tmp_path / "out.csv").read_text() == "m\n" + "2\n" * 5000
+
+
+@pytest.mark.parametrize(
+    "last",
+    ["Total,,15.75", ",TOTAL:,15.75", "16777224,Grand Total,15.75", "Summe,,", "合计,,15.75"],
+)
+def test_a_last_row_of_totals_is_left_out(run, last):
+    done = run("fees", f"{CLEAN}{last}\n\n")
+    assert done[:2] == (0, FEES)
+    assert "row 4 holds the totals" in done.err
+
+
+@pytest.mark.parametrize(
+    ("model", "content", "rows", "is_noted"),
+    [
+        ("plain:double", "n\n1\n2\n4\n7\n", 4, True),
+        ("plain:double", "who,n\na,1\nb,2\nTotal,9\n", 3, True),
+        ("plain:echo", "s\nsubtotal\ntotal\n", 2, True),
+        ("plain:double", "n\n1\n2\n3\n", 3, False),
+        ("plain:double", "n\n0\n0\n0\n0\n", 4, False),
+        ("plain:double", "who,n\na,1\nTotal Recall,1\n", 2, False),
+    ],
+)
+def test_a_last_row_that_may_be_data_is_kept(run, model, content, rows, is_noted):
+    done = run(model, content)
+    assert (len(done.out.splitlines()) - 1, "may hold totals" in done.err) == (rows, is_noted)

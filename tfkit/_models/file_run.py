@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
@@ -61,15 +62,23 @@ class FileRun:
             for name, spec in self._signature.outputs.items()
         }
 
-    def write(self, batches: Iterable[Batch], writer: Writer) -> Iterator[Batch]:
+    def write(
+        self, batches: Iterable[Batch], writer: Writer, *, name_files: bool = True
+    ) -> Iterator[Batch]:
         """Run and write each batch, and yield it when it is done."""
+        heading = "file"
+        while heading in self.output_shapes:
+            heading = f"input_{heading}"
         pairs = itertools.pairwise(itertools.chain(batches, [None]))
         for index, (batch, following) in enumerate(pairs):
             assert batch
             results = self._call(batch)
             odd = [name for name, value in results.items() if not _has_rows(value, batch)]
             if batch.rows is not None and (not odd or batch.rows == 1):
-                writer.write_rows({n: as_one_row(v) if n in odd else v for n, v in results.items()})
+                rows = {n: as_one_row(v) if n in odd else v for n, v in results.items()}
+                if batch.files and name_files:
+                    rows = {heading: np.array([*map(os.fsencode, batch.files)], object), **rows}
+                writer.write_rows(rows)
             elif index == 0 and following is None:
                 writer.write_whole(results)
             else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -35,6 +35,7 @@ class Batch:
     where: str
     rows: int | None = None  # None when the file gave whole tensors
     stacked: bool = False  # whether the first axis counts rows
+    files: Sequence[str] = ()  # each row's, where a row is a file
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from tfkit._errors import FormatError
 from tfkit._tables.batches import Places, Row
 from tfkit._tables.columns import Field, Header, Layout, Match, Note
+from tfkit._tables.totals import judge_last_row
 from tfkit._tables.values import BadValue, Parsers, is_number
 
 MAX_VALUE = 64 << 20
@@ -98,6 +99,31 @@ class Table:
             where = self._places.rows(number + 1, number + 1)
             raise FormatError(f"{where}: {error}; is a quotation mark unmatched?") from None
 
+    def _without_totals(self, sums: list[Any]) -> Iterator[tuple[int, list[str]]]:
+        """The records, but for a last one of totals. The caller adds each to `sums`."""
+        records = self._records()
+        count, last = 0, next(records, None)
+        if last is None:
+            return
+        for record in records:
+            yield last
+            count, last = count + 1, record
+        columns = self._start.match.columns.items()
+        parsers = {
+            index: self._parsers.scalar_parser(field.dtype)
+            for field, indices in columns
+            for index in indices
+            if field.dtype._kind in "iuf" and (len(indices) > 1 or 1 in field.row_sizes)
+        }
+        verdict = judge_last_row(last[1], parsers, sums, count) if count else "data"
+        where = self._places.rows(last[0], last[0])
+        if verdict == "totals":
+            self._note(f"{where} holds the totals of the rows above it, and is left out")
+            return
+        if verdict == "doubtful":
+            self._note(f"{where} may hold totals, but is taken as data; if it does, delete it")
+        yield last
+
     def rows(self) -> Iterator[Row]:
         columns = self._start.match.columns
         readers = [(field, at, self._parser(field, at)) for field, at in columns.items()]
@@ -106,7 +132,8 @@ class Table:
             (max(at) + 1 for field, at in columns.items() if not field.optional), default=0
         )
         strings = [i for field, at in columns.items() if field.dtype == "string" for i in at]
-        for number, texts in self._records():
+        sums: list[Any] = [0] * width
+        for number, texts in self._without_totals(sums):
             if len(texts) != width:
                 self._check_length(number, texts, needed)
                 texts += [""] * (width - len(texts))
@@ -121,7 +148,9 @@ class Table:
                 for field, indices, parse in readers:
                     parsed = []
                     for index in indices:
-                        parsed.append(parse(texts[index]))
+                        parsed.append(value := parse(texts[index]))
+                        if type(value) is float or (type(value) is int and abs(value) < 1e30):
+                            sums[index] += value
                     value = parsed[0] if len(parsed) == 1 else parsed
                     if value is not None or field.listed:
                         values[field] = value

@@ -1,4 +1,4 @@
-"""Reads CSV, TSV, JSON, JSON Lines, .npy and .npz files as batches for a signature."""
+"""Reads tables, JSON, NumPy files, images and sounds as batches for a signature."""
 
 from __future__ import annotations
 
@@ -16,9 +16,12 @@ from tfkit._errors import FormatError
 from tfkit._tables import batches
 from tfkit._tables.batches import Batch, Places, Row
 from tfkit._tables.columns import Field, Header, Layout, Match, Note, listing
+from tfkit._tables.decoders import Conversion
 from tfkit._tables.delimited import Table
+from tfkit._tables.media import IMAGES, SOUNDS, MediaFiles
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".npy", ".npz")
+MEDIA = (*IMAGES, *SOUNDS)
 _WHOLE_UP_TO = 64 << 20  # bytes of arrays that go to the model in one call
 
 
@@ -33,12 +36,16 @@ class InputFile:
         batch_size: int | None = None,
         decimal: str | None = None,
         encoding: str = "utf-8-sig",
+        conversion: Conversion = Conversion(),  # noqa: B008 (it is frozen)
         note: Note = lambda text: None,
     ) -> None:
         self._path, self._suffix = path, path.suffix.lower()
-        if self._suffix not in SUFFIXES:
+        self._is_media, self._conversion = self._suffix in MEDIA or path.is_dir(), conversion
+        if not self._is_media and conversion != Conversion():
+            raise FormatError(f"{path} is neither an image nor a sound, so it can't be converted")
+        if not self._is_media and self._suffix not in SUFFIXES:
             advice = "save it as CSV" if "xls" in self._suffix or self._suffix == ".ods" else ""
-            advice = advice or f"its name must end in one of {' '.join(SUFFIXES)}"
+            advice = advice or f"give a folder, or one of {' '.join(SUFFIXES + MEDIA)}"
             raise FormatError(f"{path} is not a kind of file that tfkit reads; {advice}")
         self._layouts, self._note = layouts, note
         self._batch_size, self._decimal, self._encoding = batch_size, decimal, encoding
@@ -46,18 +53,27 @@ class InputFile:
 
     def __iter__(self) -> Iterator[Batch]:
         try:
-            if self._suffix in (".npy", ".npz"):
+            if self._is_media:
+                yield from self._from_media()
+            elif self._suffix in (".npy", ".npz"):
                 yield from self._from_columns(_load_arrays(self._path), "array")
             else:
                 with self._path.open(encoding=self._encoding, newline="") as text:
                     yield from self._from_text(text)
         except OSError as error:
-            raise FormatError(f"cannot read {self._path}: {error.strerror}") from None
+            where = error.filename or self._path
+            raise FormatError(f"cannot read {where}: {error.strerror}") from None
         except UnicodeError:
             raise FormatError(
                 f"{self._path} is not {self._encoding.removesuffix('-sig')} text; "
                 "save it as UTF-8, or name its encoding with --encoding, such as cp1252 or utf-16"
             ) from None
+
+    def _from_media(self) -> Iterator[Batch]:
+        field = self._lone_field(str(self._path), "array of a .npz file")
+        files = MediaFiles(self._path, field, self._conversion, self._note)
+        self.progress = files.progress
+        return files.batches(self._batch_size)
 
     def _from_text(self, text: TextIO) -> Iterator[Batch]:
         size = os.fstat(text.fileno()).st_size
