@@ -31,7 +31,10 @@ def seeds() -> list[bytes]:
         npy.getvalue(),
         npz.getvalue(),
     )
-    unnamed = [b"\0\1" + file for file in (b"1,nan\n3,4\n", b",0,1\n0,1,2\n", b"a;b\n1,5;2\n")]
+    unnamed = [
+        b"\0\1" + file
+        for file in (b"1,nan\n3,4\n", b",0,1\n0,1,2\n1,1,1\nTotal,2,3\n", b"a;b\n1,5;2\n")
+    ]
     named = [bytes([i, k]) + file for i, file in enumerate(files) for k in range(len(LAYOUTS))]
     return named + unnamed
 

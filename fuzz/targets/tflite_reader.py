@@ -23,7 +23,7 @@ def _model(**extra: object) -> bytes:
     quantization = _table("QuantizationParameters", scale=[0.5], zeroPoint=[1])
     tensors = [
         _table("Tensor", name="x", shape=[1, 2], shapeSignature=[-1, 2], hasRank=True),
-        _table("Tensor", name="y", shape=[], quantization=quantization),
+        _table("Tensor", name="y", shape=[], quantization=quantization, isVariable=True),
     ]
     options = list(flexbuffers.Dumps({"gain": 2.5, "mode": "a"}))
     loop = {"builtinOptionsType": schema.BuiltinOptions.WhileOptions}
@@ -31,6 +31,7 @@ def _model(**extra: object) -> bytes:
     operators = [
         _table("Operator", inputs=[0, -1], outputs=[1], customOptions=options),
         _table("Operator", opcodeIndex=1, inputs=[0], outputs=[1], **loop),
+        *(_table("Operator", opcodeIndex=i, inputs=[0], outputs=[0]) for i in range(2, 6)),
     ]
     stated = message_class("SignatureDef")()
     stated.inputs["a"].name, stated.inputs["a"].dtype = "x:0", 1
@@ -41,6 +42,8 @@ def _model(**extra: object) -> bytes:
         operatorCodes=[
             _table("OperatorCode", builtinCode=32, customCode="Unknown"),
             _table("OperatorCode", builtinCode=119),
+            _table("OperatorCode", builtinCode=32, customCode="TFLite_Detection_PostProcess"),
+            *(_table("OperatorCode", builtinCode=code) for code in (142, 143, 144)),  # variables
         ],
         subgraphs=[
             _table("SubGraph", tensors=tensors, inputs=[0], outputs=[1], operators=operators)

@@ -12,7 +12,7 @@ import tensorflow as tf
 from models.commands import tfkit_command
 from models.lite_files import fused_lstm, one_node, stock
 from numpy.testing import assert_allclose
-from support import CORPUS, needs_corpus
+from support import CORPUS, needs_corpus, run_tfkit
 
 import tfkit
 from tfkit._formats.bundle import with_members
@@ -87,6 +87,17 @@ def test_a_config_that_reaches_beyond_keras_layers_needs_trust(tmp_path, layer):
     for name in ("m.keras", "m.h5"):
         with pytest.raises(tfkit.Error, match="trust_code=True"):
             tfkit.load(tmp_path / name)
+
+
+def test_an_hdf5_file_on_which_its_library_never_returns(tmp_path):
+    with h5py.File(path := tmp_path / "m.h5", "w") as file:
+        file.attrs["model_config"] = "{}"
+    content = bytearray(path.read_bytes())
+    heap = content.index(b"GCOL")
+    content[heap + 16 : heap + 32] = bytes(16)  # a free block of no size
+    path.write_bytes(content)
+    done = run_tfkit("show", path, check=False, timeout=120)
+    assert (done.returncode, "damaged" in done.stderr) == (1, True)
 
 
 def test_a_registered_class_needs_no_trust(tmp_path):

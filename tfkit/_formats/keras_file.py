@@ -6,7 +6,10 @@ This imports neither Keras nor TensorFlow, and runs nothing.
 from __future__ import annotations
 
 import json
+import os
 import re
+import subprocess
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Any
@@ -22,6 +25,12 @@ _HARMLESS_MODULES = re.compile(
 )
 # Keras's own layers that run something else: a pickle, another framework, a model on the disk.
 _RUNS_CODE = frozenset({"__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"})
+_PRINT_CONFIG = """
+import h5py, signal, sys
+signal.setitimer(signal.ITIMER_VIRTUAL, 2)  # ends this process after two seconds of work
+text = h5py.File(sys.stdin.buffer, "r").attrs.get("model_config", "null")
+sys.stdout.buffer.write(text.encode() if isinstance(text, str) else text)
+"""
 
 
 @dataclass(frozen=True)
@@ -81,20 +90,20 @@ def read_archive(stream: IO[bytes], stamp: tuple[int, int]) -> KerasFile:
 
 
 def read_hdf5(stream: IO[bytes], stamp: tuple[int, int]) -> KerasFile:
-    import h5py
+    """In a child process, since the HDF5 library loops for ever on some damaged files."""
+    os.lseek(stream.fileno(), 0, os.SEEK_SET)
+    command = [sys.executable, "-P", "-c", _PRINT_CONFIG]
+    done = subprocess.run(command, stdin=stream, capture_output=True, check=False)
+    if done.returncode:
+        reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise FormatError(reason[:200] or "HDF5 could not finish reading it")
+    return KerasFile(_parse(done.stdout), ".h5", stamp)
 
-    try:
-        with h5py.File(stream, "r") as file:
-            text = file.attrs.get("model_config")
-    except Exception as error:  # HDF5's errors come as any of a dozen classes
-        raise FormatError(str(error)[:200]) from None
-    return KerasFile(None if text is None else _parse(text), ".h5", stamp)
 
-
-def _parse(text: Any) -> dict[str, Any] | None:
+def _parse(text: bytes) -> dict[str, Any] | None:
     try:
         config = json.loads(text)
-    except (ValueError, TypeError, RecursionError):
+    except (ValueError, RecursionError):
         raise FormatError("its model's description is not JSON") from None
     if not isinstance(config, dict) or "class_name" not in config:
         return None

@@ -86,7 +86,8 @@ class MediaFiles:
                 f"if the model wants another range, give it, as in --scale {usual}"
             )
         if limits and values.dtype.kind == "f":  # resampling may overshoot the range
-            return np.asarray(np.clip(np.rint(values), *sorted(scale or (low, limits.max))))
+            least, most = sorted(scale or (low, limits.max))
+            return np.asarray(np.clip(np.rint(values), least, most))
         return values
 
 

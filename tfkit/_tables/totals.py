@@ -31,7 +31,7 @@ def judge_last_row(
             value = parse(texts[index]) if index < len(texts) and texts[index].strip() else None
         except BadValue:
             continue
-        if type(value) in (int, float) and max(abs(value), abs(sums[index])) < 1e300:
+        if isinstance(value, int | float) and max(abs(value), abs(sums[index])) < 1e300:
             # A sheet adds its numbers before it rounds them.
             is_near = math.isclose(value, sums[index], rel_tol=1e-3)
             adds_up.append(is_near and (value != 0 or not any(sums)))
