@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tfkit._arrays.tensor_spec import TensorSpec
@@ -17,6 +17,9 @@ from tfkit._models.backends.tflite import LiteBackend
 from tfkit._models.card import signature_parts
 
 if TYPE_CHECKING:
+    from tfkit._introspection.model_graph import ModelGraph
+    from tfkit._introspection.profile import Profile
+    from tfkit._introspection.trace import Trace
     from tfkit._models.arguments import Caller
 
 
@@ -75,6 +78,34 @@ class Signature(Drawn):
 
     # AutoGraph is to leave it be. `not_converted` says the same, but lives beside NumPy.
     make_call_op.autograph_info__ = None  # type: ignore[attr-defined]
+
+    def trace(self, /, *given: Any, only: str | Iterable[str] | None = None, **named: Any) -> Trace:
+        """Run the model from its first state, and keep every node's tensors.
+
+        The inputs are as for a call; pass one that is named "only" in a mapping.
+
+        Parameters
+        ----------
+        only : str or list of str, optional
+            The layers, nodes, ops or tensors to keep, if not all.
+        """
+        from tfkit._introspection.trace import trace
+
+        inputs = self._caller.arrays(self._named(given, named))
+        return trace(self._model_graph, inputs, only)
+
+    def profile(self, /, *given: Any, **named: Any) -> Profile:
+        """Call the model on these inputs for about half a second, and time each node."""
+        from tfkit._introspection.profile import profile
+
+        inputs = self._caller.arrays(self._named(given, named))
+        return profile(self._model_graph, inputs)
+
+    @functools.cached_property
+    def _model_graph(self) -> ModelGraph:
+        from tfkit._introspection.api import open_graph
+
+        return open_graph(self._backend, self._info)
 
     def _with(self, *, state: StateChoice) -> Signature:
         """The same signature, in a runtime of its own."""
