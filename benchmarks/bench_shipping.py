@@ -14,7 +14,8 @@ from ai_edge_litert.interpreter import Interpreter, load_delegate
 from harness import Result, race, report
 
 import tfkit
-from tfkit._libraries.linker import Export, link_library
+from tfkit._libraries.linker import link_library
+from tfkit._libraries.needs import Export
 from tfkit._native.toolchain import Toolchain
 from tfkit._ops.bundled import MODULES
 
@@ -82,7 +83,7 @@ def measure() -> Iterator[Result]:
         yield from sizes(op, folder)
         lite = tfkit.build_library(op, folder / "lite.so", runtime="litert", portable=False)
         # Under another name, since TensorFlow keeps the kernel that an op already has.
-        exports = [Export("Twin", op, {})]
+        exports = [Export.whole(op)._replace(name="Twin")]
         link_library(exports, folder / "twin.so", "tensorflow", Toolchain.find(portable=False))
         twin = tf.load_op_library(str(folder / "twin.so")).twin
         for label, (nodes, elements, calls) in CASES.items():

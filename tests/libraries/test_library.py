@@ -5,6 +5,7 @@ import re
 import sys
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import scipy.special
@@ -15,6 +16,7 @@ from saving.ops import one_pole, running_total
 from support import run, run_python, run_tfkit
 
 import tfkit
+from tfkit._cli.main import main
 from tfkit._runtimes.litert.adapter import one_node_model
 
 RUNTIMES = pytest.mark.parametrize("runtime", ["tensorflow", "litert"])
@@ -34,7 +36,11 @@ def test_a_one_op_library_is_small_and_needs_only_the_system(runtime, tmp_path):
     assert "libc" in needed
     assert all(re.fullmatch(r"lib(c|m|dl|pthread|gcc_s|stdc\+\+)|ld-.*", name) for name in needed)
     exported = run(["nm", "-D", "--defined-only", "--format=just-symbols", library]).stdout.split()
-    plugin = ["tflite_plugin_create_delegate", "tflite_plugin_destroy_delegate"]
+    plugin = [
+        "TF_AcquireFlexDelegate",
+        "tflite_plugin_create_delegate",
+        "tflite_plugin_destroy_delegate",
+    ]
     assert exported == (plugin if runtime == "litert" else [])
 
 
@@ -144,6 +150,58 @@ def test_damaged_options_are_an_error_and_never_a_crash(shipped, tmp_path):
         shipped / "litert.so",
     )
     assert {"ran", "malformed"} <= set(done.stdout.split())
+
+
+@pytest.mark.filterwarnings("ignore:.*defined again")
+def test_one_library_serves_several_models(flex_model, shipped, tmp_path):
+    models = [flex_model, shipped / "model.tflite"]
+    delegate = load_delegate(tfkit.build_library(models, tmp_path / "ops.so"))
+    for model in models:
+        Interpreter(str(model), experimental_delegates=[delegate]).allocate_tensors()
+    spec = {"inputs": ["x: float"], "outputs": ["y: float"], "shapes": "(n) -> (n)"}
+    for k in (0, 1):
+        source = f"cdef void invoke(In[float] x, Out[float] y):\n    y.fill({k})"
+        op = tfkit.op(name="Differs", native=source, **spec)
+        models[k] = tfkit.save(op, tmp_path / f"{k}.tflite", inputs=VECTOR)
+    with pytest.raises(tfkit.Error, match="different ops named Differs"):
+        tfkit.build_library(models, tmp_path / "ops.so", trust_code=True)
+
+
+def test_the_library_for_an_unchanged_lstm_is_small_and_right(tmp_path):
+    model = keras.Sequential([keras.Input((None, 3)), keras.layers.LSTM(4)])
+    path = tfkit.save(lambda x: {"y": model(x)}, tmp_path / "m.tflite", inputs="float32[?, ?, 3]")
+    assert b"FlexTensorList" in path.read_bytes()
+    library = tfkit.build_library(path, tmp_path / "ops.so")
+    assert library.stat().st_size < 150_000
+    x = np.random.default_rng(0).normal(size=(2, 5, 3)).astype("float32")
+    runner = Interpreter(str(path), experimental_delegates=[load_delegate(library)])
+    np.testing.assert_allclose(runner.get_signature_runner()(x=x)["y"], model(x), atol=1e-5)
+
+
+def test_build_says_what_lowering_would_do(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    source = "cdef void invoke(In[float] x, Out[float] y):\n    y.fill(0)"
+    spec = {"inputs": ["x: float"], "outputs": ["y: float"], "shapes": "(n) -> (n)"}
+    zero = tfkit.op(name="Zero", native=source, **spec)
+    zero.register_decomposition(lambda x: 0 * x)
+    functions = {
+        "my sinh.tflite": lambda x: tf.sinh(x),
+        "both.tflite": lambda x: one_pole(zero(x)),
+        "pole.tflite": one_pole,
+    }
+    said = {}
+    for name, function in functions.items():
+        tfkit.save(function, name, inputs=VECTOR)
+        said[name] = main(["build", name, "-o", "ops.so"]), capsys.readouterr().err
+    assert said["pole.tflite"] == (0, "")
+    assert said["both.tflite"][0] == 0
+    assert re.search(
+        "--partial` can replace Zero .* needs only ShipOnePole", said["both.tflite"][1]
+    )
+    assert re.search(
+        "(?s)Sinh: .*`tfkit lower 'my sinh.tflite' -o .* no library is needed",
+        said["my sinh.tflite"][1],
+    )
 
 
 def test_a_library_does_not_replace_a_model(tmp_path):

@@ -4,58 +4,74 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence, Set
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from tfkit._arrays.dtypes import DType
 from tfkit._errors import BuildError
 from tfkit._files import replacing
+from tfkit._libraries import baseline
+from tfkit._libraries.needs import Export
 from tfkit._native import cache
-from tfkit._native.kernel import compile_object
+from tfkit._native.kernel import Binary, compile_object
 from tfkit._native.toolchain import INCLUDE, Toolchain
-from tfkit._ops.op import Op
-from tfkit._runtimes.interface import RUNTIMES
-from tfkit._spec.op_spec import OpSpec
+from tfkit._user_code import notice
 from tfkit.codegen._export_table import Row, table_source
 
+# The headers that are compiled as source files. A static library links only those that are used.
+HOST_UNITS = {
+    "tensorflow": {"host": "tfkit/host/tensorflow/export.h"},
+    "litert": {
+        "host": "tfkit/host/litert/export.h",
+        "flex_stand_in": "tfkit/host/litert/export_as_flex.h",
+    },
+}
+_SYMBOLS = {
+    "tensorflow": "{ local: *; };",
+    "litert": "{ global: tflite_plugin_*; TF_AcquireFlexDelegate; local: *; };",
+}
 # For the host, whose code is mostly cold. Kernels keep the flags that they have in a notebook.
 _FLAGS = (
     *("-std=c++17", "-Os", "-fPIC", "-fvisibility=hidden", "-fvisibility-inlines-hidden"),
-    *("-ffunction-sections", "-fdata-sections", "-fno-rtti", f"-I{INCLUDE}"),
+    *("-ffunction-sections", "-fdata-sections", "-fno-rtti", "-funsigned-char", "-Wno-psabi"),
 )
-_LINK_FLAGS = (
+LINK_FLAGS = (
     *("-shared", "-pthread", "-s", "-Wl,--gc-sections,--as-needed,-z,noseparate-code"),
     "-Wl,-z,defs",  # proves that no symbol of Python or of a runtime is needed
-    "-Wl,-z,nodelete",  # nodes call into the library, and may outlive whatever loaded it
+    "-Wl,-z,max-page-size=16384,-z,common-page-size=16384",  # as on a Raspberry Pi 5
 )
 
 
-class Export(NamedTuple):
-    name: str  # as nodes have it
-    op: Op  # with a native kernel
-    dtypes: Mapping[str, Set[DType]]  # those to compile for; a type attr left out gets all
-
-
-def link_library(exports: Sequence[Export], path: Path, runtime: str, toolchain: Toolchain) -> None:
+def link_library(
+    exports: Sequence[Export],
+    path: Path,
+    runtime: str,
+    toolchain: Toolchain,
+    *,
+    must_be_portable: bool = False,
+) -> None:
+    toolchain = toolchain.with_flags("-DTK_EXPORTED")
     rows, objects = [], {}
-    for name, op, dtypes in exports:
-        spec, native = _narrowed(op._kernel_spec, dtypes), op._body("native").kernel
-        key = cache.digest([spec._serialize(), native.snapshot, str(native.checked)])
+    for export in exports:
+        native = export.kernel
+        key = cache.digest([export.spec._serialize(), native.snapshot, str(native.checked)])
         symbol = f"tk_kernel_{key}"
-        objects[symbol] = compile_object(
-            spec, native.snapshot, checked=native.checked, symbol=symbol, toolchain=toolchain
-        ).path
-        rows.append(Row(name, op._kernel_spec, op._rule, symbol))
-    inputs = [_host_object(runtime, toolchain), *objects.values()]
+        objects[symbol] = compile_export(export, symbol, toolchain).path
+        rows.append(Row(export.name, export.op._kernel_spec, export.op._rule, symbol))
+    hosts = [_host_object(unit, toolchain) for unit in HOST_UNITS[runtime].values()]
     try:
         with tempfile.TemporaryDirectory(prefix="tfkit-") as scratch:
             table, symbols, library = (Path(scratch, n) for n in ("ops.cc", "ops.map", "ops.so"))
             table.write_text(table_source(rows, runtime), encoding="ascii")
-            symbols.write_text(RUNTIMES[runtime].library_symbols or "")
-            script = ["-Xlinker", f"--version-script={symbols}"]
-            toolchain.run([*_FLAGS, *_LINK_FLAGS, *script, table, *inputs, "-ldl", "-o", library])
+            symbols.write_text(_SYMBOLS[runtime])
+            toolchain.run([*_FLAGS, f"-I{INCLUDE}", "-c", table, "-o", table.with_suffix(".o")])
+            # Nodes call into the library, and may outlive whatever loaded it.
+            flags = [*LINK_FLAGS, "-Wl,-z,nodelete", "-Xlinker", f"--version-script={symbols}"]
+            inputs = [table.with_suffix(".o"), *hosts, *objects.values()]
+            if newer := baseline.link(toolchain, [*flags, *inputs, "-ldl"], library):
+                problem = f"{path.name} needs more than {baseline.BASELINE}: {', '.join(newer)}"
+                if must_be_portable:
+                    raise BuildError(f"{problem}. Do without those, or use an older compiler.")
+                notice(f"{problem}. It won't load on a system that lacks those.")
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path) as new:
                 shutil.copy(library, new)
@@ -63,21 +79,36 @@ def link_library(exports: Sequence[Export], path: Path, runtime: str, toolchain:
         raise BuildError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _narrowed(spec: OpSpec, dtypes: Mapping[str, Set[DType]]) -> OpSpec:
-    attrs = (
-        replace(attr, allowed=tuple(sorted(dtypes[attr.name])), _encoded_default=None)
-        if attr.name in dtypes
-        else attr
-        for attr in spec.attrs
+def compile_export(export: Export, symbol: str, toolchain: Toolchain) -> Binary:
+    """The kernel's object file, which must take every dtype that it is needed for."""
+    native = export.kernel
+    compiled = compile_object(
+        export.spec, native.snapshot, checked=native.checked, symbol=symbol, toolchain=toolchain
     )
-    return replace(spec, attrs=tuple(attrs))
+    for choice in native._instances:
+        is_needed = all(d in export.dtypes.get(attr, [d]) for attr, d in choice.items())
+        if is_needed and not compiled.covers(choice):
+            dtypes = ", ".join(f"{attr} = {dtype}" for attr, dtype in choice.items())
+            raise BuildError(
+                f"the native kernel of {export.name} compiles with {dtypes} for this machine, but "
+                f"not with {toolchain.command[0]}; look for C code that suits only this processor"
+            )
+    return compiled
 
 
-def _host_object(runtime: str, toolchain: Toolchain) -> Path:
-    def build(target: Path) -> None:
-        source = INCLUDE / "tfkit" / "host" / runtime / "export.h"
-        toolchain.run([*_FLAGS, "-c", "-x", "c++", source, "-o", target])
+def headers() -> dict[Path, bytes]:
+    """All of tfkit's, by the names that include them."""
+    return {path.relative_to(INCLUDE): path.read_bytes() for path in sorted(INCLUDE.rglob("*.h"))}
 
-    headers = [header.read_bytes() for header in sorted(INCLUDE.rglob("*.h"))]
-    key = [runtime, *_FLAGS[:-1], *toolchain.identity]
-    return cache.cached_library("host", [*key, *headers], build, suffix=".o")
+
+def _host_object(unit: str, toolchain: Toolchain) -> Path:
+    texts = headers()
+
+    def build(path: Path) -> None:
+        for name, text in texts.items():  # the very bytes that are in the key
+            (path.parent / name).parent.mkdir(parents=True, exist_ok=True)
+            (path.parent / name).write_bytes(text)
+        toolchain.run([*_FLAGS, f"-I{path.parent}", "-c", "-xc++", path.parent / unit, "-o", path])
+
+    key = [unit, *_FLAGS, *toolchain.identity]
+    return cache.cached_library("host", [*key, *texts.values()], build, suffix=".o")

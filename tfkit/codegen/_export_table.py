@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from tfkit._spec.op_spec import AttrSpec, OpSpec
 from tfkit._spec.shape_rule import ShapeRule
-from tfkit.codegen._cpp_text import quoted
+from tfkit.codegen._cpp_text import comment, quoted
 
 # The oldest TensorFlow that should load a library refuses a spec that names any of these.
 _RECENT_DTYPES = frozenset(
@@ -38,6 +38,7 @@ def table_source(rows: Sequence[Row], runtime: str) -> str:
             lists["attrs"] = [str(_without_recent_dtypes(attr)) for attr in spec.attrs]
             lists["inputs"], lists["outputs"] = [*map(str, spec.inputs)], [*map(str, spec.outputs)]
             callbacks = [f"shape_function<{k}>", f"create<{k}>"]
+        lines += ["", *comment(f"{row.name}: {row.rule.text if row.rule else 'no shape rule'}")]
         lines.append(f"static const int64_t program{k}[] = {_braced(map(str, [*program, 0]))};")
         for role, strings in lists.items():
             items = _braced([*(quoted(text.encode()) for text in strings), "nullptr"])
@@ -51,7 +52,8 @@ def table_source(rows: Sequence[Row], runtime: str) -> str:
             *(f"{role}{k}" for role in lists),
             *callbacks,
         ]
-        entries.append(f"    {_braced(fields)},")
+        entries.append("    {" + ",\n     ".join(fields) + "},")
+    lines += ["", "// Each op's name, its serialized OpDef, its kernel and its shape rule."]
     lines += ["const Op kOps[] = {", *entries, "};", f"const int kOpCount = {len(rows)};", "}"]
     return "\n".join(lines) + "\n"
 

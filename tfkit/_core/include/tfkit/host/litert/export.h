@@ -50,7 +50,7 @@ extern "C" void* tflite_plugin_create_delegate(const char* const*, const char* c
                                                void (*)(const char*)) {
   auto* binder = new (std::nothrow) tk::host::lite::Binder;
   if (!binder) return nullptr;
-  binder->resolve = tk::exported::resolve;
+  binder->resolve = binder->replace = tk::exported::resolve;
   take_over_flex_nodes(*binder);
   return &binder->delegate;
 }

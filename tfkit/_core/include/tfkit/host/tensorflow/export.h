@@ -22,7 +22,9 @@ static bool has_kernel(const char* name) {
   return found;
 }
 
-TK_COLD __attribute__((constructor)) static void register_ops() {
+// A shared library runs this when it is loaded; a program calls it to link a static one in.
+extern "C" TK_COLD __attribute__((constructor, visibility("default"))) void tfkit_register_ops() {
+  if (slots) return;
   if (const char* missing = tf::load_api()) {
     fprintf(stderr, "This op library registers nothing, since %s is not in the process. Load "
                     "TensorFlow first; for LiteRT, build with runtime=\"litert\".\n", missing);
