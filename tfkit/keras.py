@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 from typing import Any
 
 import keras
 
 from tfkit._arrays.dtypes import find
-from tfkit._errors import ArgumentError
+from tfkit._errors import ArgumentError, Error, NotFoundError
+from tfkit._formats import carried_ops
+from tfkit._models.carried import keras_ops
+from tfkit._models.carried.records import is_record_of, record_of, tensorflow_name
 from tfkit._ops.op import Op
-from tfkit._ops.registry import get_op
+from tfkit._ops.registry import find_op, get_op
 from tfkit._spec.attr_values import check_attr, encode_attr
 from tfkit._spec.nodes import python_name
 from tfkit._spec.op_spec import ArgSpec
 from tfkit._spec.stored_attrs import decode_attr
+from tfkit._user_code import notice
 
 __all__ = ["OpLayer"]
 
@@ -26,7 +31,8 @@ class OpLayer(keras.layers.Layer):  # type: ignore[misc]
     """Calls an op with fixed attrs. For several inputs, call the layer on a list of them.
 
     A float input keeps its dtype if the op takes that, and is cast to one that it takes if not.
-    A ``.keras`` file holds only the op's name: define the op before loading one.
+    A Keras file carries the op's code, which `tfkit.load` runs under `trust_code`. Keras's own
+    loader runs none of it, and needs the op to be defined.
 
     Parameters
     ----------
@@ -36,7 +42,9 @@ class OpLayer(keras.layers.Layer):  # type: ignore[misc]
 
     Examples
     --------
-    >>> keras.Sequential([keras.Input((8,)), OpLayer(one_pole, pole=0.9)])
+    >>> layer = tfkit.keras.OpLayer(tfkit.get_op("LeakyRelu"), alpha=0.5)
+    >>> layer(tf.constant([-4.0, 2.0])).numpy()
+    array([-2.,  2.], dtype=float32)
     """
 
     def __init__(self, op: Op, /, **attrs: Any) -> None:
@@ -87,11 +95,38 @@ class OpLayer(keras.layers.Layer):  # type: ignore[misc]
     def get_config(self) -> dict[str, Any]:
         attrs = {key: base64.b64encode(value).decode() for key, value in self._attrs}
         layer = {**super().get_config(), "autocast": self.autocast}
-        return {**layer, "version": 1, "op": self._op.name, "attrs": attrs}
+        config = {**layer, "version": 1, "op": self._op.name, "attrs": attrs}
+        if self._op._is_new and not self._op._is_bundled:
+            try:
+                record = carried_ops.write_record([record_of(self._op, on_loss=notice)])
+                config |= {"version": 2, keras_ops.CONFIG_KEY: record.decode()}
+            except Error as error:
+                notice(f"a Keras file will hold only the name of {self._op.name}, since {error}")
+        return config
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> OpLayer:
         attrs = {key: decode_attr(base64.b64decode(text)) for key, text in config["attrs"].items()}
-        op = get_op(config["op"])
+        op = _op_of(config)
         keys = (config.keys() & _LAYER_OPTIONS) - {python_name(attr.name) for attr in op.spec.attrs}
         return cls(op, **{key: config[key] for key in keys}, **attrs)
+
+
+def _op_of(config: dict[str, Any]) -> Op:
+    name, text = config["op"], config.get(keras_ops.CONFIG_KEY)
+    if text is None:
+        return get_op(name)
+    if op := (keras_ops.provided.get() or {}).get(name):
+        tensorflow_name(op)  # before a call does, which would take the plain name
+        return op
+    if (op := find_op(name)) is None:
+        raise NotFoundError(
+            f"the op {name} is not defined. The file carries its code, which Keras does not run; "
+            "define the op, or first call tfkit.load(path, trust_code=True).register_ops()"
+        )
+    with contextlib.suppress(Error):  # the record is not needed here
+        if not all(is_record_of(r, op) for r in carried_ops.read_record(text.encode()).values()):
+            notice(
+                f"a layer was saved with another {name} than the one defined here, which it runs"
+            )
+    return op

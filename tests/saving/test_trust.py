@@ -163,7 +163,7 @@ def test_no_carried_code_runs_without_trust(kind, folder, tmp_path):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda record: record.update(version=2), "version 2 .* upgrade tfkit"),
+        (lambda record: record.update(version=3), "version 3 .* upgrade tfkit"),
         (lambda record: record["ops"][0].pop("inputs"), "damaged .*'inputs'"),
     ],
 )

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from support import run_python
 
 import tfkit
 from tfkit._saving.lite import judgement, kept_nodes, routes, verifier
@@ -260,3 +261,16 @@ def test_a_function_cut_from_a_frozen_graph(name, tmp_path):
     imported = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(graph, name=""), [])
     path = tfkit.save(imported.prune("x:0", "Identity:0"), tmp_path / name)
     assert tfkit.load(path).signatures["serving_default"](x=[1, 2])["output_0"].tolist() == [2, 4]
+
+
+def test_an_op_whose_name_starts_with_flex_runs_elsewhere(tmp_path):
+    op = tfkit.op(name="FlexAttention", inputs=["x: float"], outputs=["y: float"])(lambda x: 2 * x)
+    assert save(op, tmp_path, {"x": "float32[?]"})[1] == ""
+    run_python(
+        """
+        import tfkit
+        model = tfkit.load("m.tflite", trust_code=True)
+        assert model.signatures["serving_default"](x=[1, 2])["y"].tolist() == [2, 4]
+        """,
+        cwd=tmp_path,
+    )

@@ -6,16 +6,20 @@ import base64
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from tfkit._errors import FormatError
 
-VERSION = 1
+VERSION = 2
 SAVED_MODEL_FILE = "assets.extra/tfkit_ops.json"
 TFLITE_METADATA = "tfkit_ops"
 LARGEST = 256 << 20  # bytes
 
+GRAPH_CODE = ("decomposition", "gradient")  # functions of tensors, which need TensorFlow
+
+_SINCE_VERSION_2 = (*GRAPH_CODE, "derived", "helpers")
+_DERIVABLE = ("native", "decomposition")
 _KINDS = ("op", "implements", "bundled")
 _NAME = re.compile(r"[A-Za-z_][\w>]*", re.ASCII)
 
@@ -29,7 +33,7 @@ class ArrayData:
 
 @dataclass(frozen=True)
 class PythonCode:
-    """A module. Once it has run with `arrays` as `_arrays`, its global `entry` is the kernel."""
+    """A module. Once it has run with `arrays` as `_arrays`, its global `entry` is the function."""
 
     source: str
     entry: str
@@ -53,10 +57,39 @@ class CarriedOp:
     shapes: str | None
     python: PythonCode | None
     native: NativeCode | None
+    decomposition: PythonCode | None = None
+    gradient: PythonCode | None = None
+    derived: tuple[str, ...] = ()  # the kinds of body to make from the Python kernel
+    helpers: tuple[CarriedOp, ...] = ()  # other ops that the graph code calls, or that theirs does
+
+    @property
+    def has_native(self) -> bool:
+        return self.native is not None or "native" in self.derived
+
+    @property
+    def has_decomposition(self) -> bool:
+        return self.decomposition is not None or "decomposition" in self.derived
+
+    def kernels_only(self) -> CarriedOp:
+        """All that it takes to run a node."""
+        derived = tuple(kind for kind in self.derived if kind == "native")
+        return replace(self, decomposition=None, gradient=None, derived=derived, helpers=())
+
+
+def as_data(op: CarriedOp, *left_out: str) -> dict[str, Any]:
+    """The op's fields, without those of version 2 that it doesn't use."""
+
+    def fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {k: v for k, v in pairs if k not in left_out and (v or k not in _SINCE_VERSION_2)}
+
+    return asdict(op, dict_factory=fields)
 
 
 def write_record(ops: Iterable[CarriedOp]) -> bytes:
-    document = {"version": VERSION, "ops": [*map(asdict, sorted(ops, key=lambda op: op.name))]}
+    """In version 1 where that suffices, since more readers know it."""
+    entries = [*map(as_data, sorted(ops, key=lambda op: op.name))]
+    is_first = all(entry.keys().isdisjoint(_SINCE_VERSION_2) for entry in entries)
+    document = {"version": 1 if is_first else VERSION, "ops": entries}
     text = json.dumps(document, indent=1, default=lambda data: base64.b64encode(data).decode())
     if len(text) > LARGEST:
         raise FormatError(
@@ -72,21 +105,24 @@ def read_record(content: bytes) -> dict[str, CarriedOp]:
         if len(content) > LARGEST:
             raise ValueError(f"it is larger than {LARGEST >> 20} MB")
         document = json.loads(content)
-        if (version := _field(document, "version", int)) != VERSION:
+        if not 1 <= (version := _field(document, "version", int)) <= VERSION:
             raise FormatError(
                 f"its ops are in version {version} of tfkit's format, and this tfkit reads "
-                f"version {VERSION}; upgrade tfkit"
+                f"up to version {VERSION}; upgrade tfkit"
             )
-        ops = [_op(entry) for entry in _items(document, "ops", dict)]
-        if len(found := {op.name: op for op in ops}) < len(ops):
-            raise ValueError("two ops have one name")
-        return found
+        return _by_name([_op(entry) for entry in _items(document, "ops", dict)])
     except FormatError:
         raise
     except (ValueError, RecursionError) as error:
         raise FormatError(
             f"the record of its ops is damaged ({error}); copy or save the model again"
         ) from None
+
+
+def _by_name(ops: list[CarriedOp]) -> dict[str, CarriedOp]:
+    if len(found := {op.name: op for op in ops}) < len(ops):
+        raise ValueError("two ops have one name")
+    return found
 
 
 def _checked(value: Any, key: str, kind: type) -> Any:
@@ -109,10 +145,16 @@ def _op(entry: dict[str, Any]) -> CarriedOp:
     name, kind = _field(entry, "name", str), _field(entry, "kind", str)
     if not _NAME.fullmatch(name) or kind not in _KINDS:
         raise ValueError(f"an op has the name {name[:80]!r} and the kind {kind[:80]!r}")
-    python, native = entry.get("python"), entry.get("native")
-    if kind != "bundled" and python is None and native is None:
+    python, decomposition, gradient = (
+        None if entry.get(key) is None else _python(entry[key]) for key in ("python", *GRAPH_CODE)
+    )
+    native = entry.get("native")
+    if kind != "bundled" and python is None and native is None and decomposition is None:
         raise ValueError(f"{name} has no kernel")
-    return CarriedOp(
+    derived = _items(entry, "derived", str) if "derived" in entry else ()
+    if derived and (python is None or not set(derived).issubset(_DERIVABLE)):
+        raise ValueError(f"{name} can't derive {derived!r:.80} from a Python kernel")
+    op = CarriedOp(
         name,
         kind,
         _items(entry, "attrs", str),
@@ -120,9 +162,17 @@ def _op(entry: dict[str, Any]) -> CarriedOp:
         _items(entry, "outputs", str),
         _field(entry, "stateful", bool),
         None if entry.get("shapes") is None else _field(entry, "shapes", str),
-        None if python is None else _python(python),
+        python,
         None if native is None else _native(native),
+        decomposition,
+        gradient,
+        derived,
+        tuple(map(_op, _items(entry, "helpers", dict))) if "helpers" in entry else (),
     )
+    if any(helper.helpers or helper.kind == "bundled" for helper in op.helpers):
+        raise ValueError(f"a helper of {name} is bundled, or has helpers of its own")
+    _by_name([op, *op.helpers])
+    return op
 
 
 def _python(entry: Any) -> PythonCode:

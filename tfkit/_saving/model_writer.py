@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfkit._errors import Error, ModelError
 from tfkit._formats import carried_ops
 from tfkit._models import missing_ops
-from tfkit._models.carried.records import interface, record_of
+from tfkit._models.carried.records import interface, kernels_of, record_of
 from tfkit._models.carried.source.packer import unpack
 from tfkit._ops.op import Op, by_tensorflow_name
 from tfkit._runtimes.tensorflow import saved_model_writer as writer
@@ -19,6 +19,7 @@ from tfkit._runtimes.tensorflow.saved_model_graph import all_nodes
 from tfkit._saving import paths
 from tfkit._saving.signatures import Endpoint, find_endpoints
 from tfkit._saving.time_distributed import has_vectorized_map, time_merged_into_batch
+from tfkit._user_code import notice
 
 
 def write_saved_model(source: Any, inputs: Any, target: Path) -> None:
@@ -78,7 +79,7 @@ def _add_ops(ops: Mapping[str, Op], folder: Path) -> None:
 def check_names_differ(ops: Iterable[Op]) -> None:
     first: dict[str, Op] = {}
     for op in ops:
-        if (twin := first.setdefault(op.name, op)) is not op and record_of(twin) != record_of(op):
+        if (twin := first.setdefault(op.name, op)) is not op and kernels_of(twin) != kernels_of(op):
             raise ModelError(
                 f"the model uses two different ops named {op.name}, probably because a part "
                 "of it was traced or built before the op was defined again; build that part again"
@@ -86,7 +87,7 @@ def check_names_differ(ops: Iterable[Op]) -> None:
 
 
 def record(ops: Iterable[Op]) -> bytes:
-    records = {op.name: record_of(op) for op in ops}
+    records = {op.name: record_of(op, on_loss=notice) for op in ops}
     for each in records.values():
         # What would fail at loading should fail now, while the author is at hand.
         interface(each)

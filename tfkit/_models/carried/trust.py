@@ -5,7 +5,6 @@ Reading and showing them imports neither NumPy nor a runtime.
 
 from __future__ import annotations
 
-import dataclasses
 import shlex
 import sys
 from pathlib import Path
@@ -15,7 +14,7 @@ from tfkit._arrays.tensor_spec import format_shape
 from tfkit._display import Code, Fields, Part, Section, Text
 from tfkit._errors import FormatError, ModelError
 from tfkit._formats import carried_ops
-from tfkit._formats.carried_ops import CarriedOp
+from tfkit._formats.carried_ops import CarriedOp, PythonCode
 from tfkit._models.missing_ops import MissingOp
 
 if TYPE_CHECKING:
@@ -38,7 +37,9 @@ class Carried:
             self.records = {} if content is None else carried_ops.read_record(content)
         except FormatError as error:
             self.problem = str(error)
-        self._trusted = {n for n, op in self.records.items() if trust_code or op.kind == "bundled"}
+        # What may run of each record. Without `trust_code`, that can be less than all of it.
+        records = self.records.items()
+        self._trusted = {n: op for n, op in records if trust_code or op.kind == "bundled"}
 
     @classmethod
     def of_folder(cls, folder: Path, *, trust_code: bool) -> Carried:
@@ -60,10 +61,10 @@ class Carried:
     def is_trusted(self, record: CarriedOp) -> bool:
         # Until the registry is imported, no op has been defined.
         if record.name not in self._trusted and "tfkit._ops.registry" in sys.modules:
-            from tfkit._models.carried.records import is_defined_here
+            from tfkit._models.carried.records import part_defined_here
 
-            if is_defined_here(record):
-                self._trusted.add(record.name)
+            if part := part_defined_here(record):
+                self._trusted[record.name] = part
         return record.name in self._trusted
 
     def _how_to_trust(self) -> str:
@@ -81,8 +82,9 @@ class Carried:
             return MissingOp(node_op, remedy, None, nodes)
         if record.kind == "bundled":
             return MissingOp(node_op, "runs with tfkit's bundled kernel", "bundled", nodes, False)
-        remedy = f"runs with the {'native' if record.native else 'Python'} kernel that it carries"
-        return MissingOp(node_op, remedy, "model", nodes, record.native is None)
+        kind = "native" if record.has_native else "Python"
+        remedy = f"runs with the {kind} kernel that it carries"
+        return MissingOp(node_op, remedy, "model", nodes, not record.has_native)
 
     def check_readable(self) -> None:
         if self.problem:
@@ -95,13 +97,22 @@ class Carried:
                 f"{self._path} carries code for {', '.join(names)}; {self._how_to_trust()}"
             )
 
-    def ops(self) -> dict[str, Op]:
-        """Runs and compiles the code that is trusted. Any other op refuses to be called."""
+    def ops(self, *, kernels_only: bool = False) -> dict[str, Op]:
+        """Runs and compiles the code that is trusted. Any other op refuses to be called.
+
+        `kernels_only` leaves out decompositions and gradients, which import TensorFlow.
+        """
         from tfkit._models.carried.records import build_op, stand_in
 
         self.check_readable()
-        records = self.records.values()
-        return {op.name: build_op(op) if self.is_trusted(op) else stand_in(op) for op in records}
+
+        def build(record: CarriedOp) -> Op:
+            if not self.is_trusted(record):
+                return stand_in(record)
+            part = self._trusted[record.name]
+            return build_op(part.kernels_only() if kernels_only else part)
+
+        return {name: build(record) for name, record in self.records.items()}
 
     def tensorflow_names(self) -> dict[str, str]:
         """What each op is to be called in this process's TensorFlow."""
@@ -124,7 +135,7 @@ class Carried:
         from tfkit._models.carried.records import define_by_name
 
         self.require_trust()
-        return define_by_name([*self.records.values()], in_tensorflow=in_tensorflow)
+        return define_by_name([*self._trusted.values()], in_tensorflow=in_tensorflow)
 
     def parts(self) -> list[Part]:
         parts: list[Part] = [Text(self.problem, "bad")] if self.problem else []
@@ -132,12 +143,7 @@ class Carried:
 
     def data(self) -> list[dict[str, Any]]:
         """The records as `tfkit show --json` prints them, without the arrays' bytes."""
-        return [
-            dataclasses.asdict(
-                op, dict_factory=lambda pairs: {k: v for k, v in pairs if k != "data"}
-            )
-            for op in self.records.values()
-        ]
+        return [carried_ops.as_data(op, "data") for op in self.records.values()]
 
 
 def _parts(op: CarriedOp) -> list[Part]:
@@ -147,16 +153,25 @@ def _parts(op: CarriedOp) -> list[Part]:
         "outputs": "; ".join(op.outputs),
         "attrs": "; ".join(op.attrs),
         "shapes": op.shapes,
+        "derived from the Python kernel": ", ".join(op.derived),
     }
     parts: list[Part] = [Fields([(label, text) for label, text in facts.items() if text])]
-    if op.python:
-        arrays = [
-            (f"_arrays[{k}]", f"{array.dtype}{format_shape(array.shape)}")
-            for k, array in enumerate(op.python.arrays)
-        ]
-        code: list[Part] = [Code(op.python.source.rstrip()), *([Fields(arrays)] if arrays else [])]
-        parts.append(Section(f"Python kernel {op.python.entry}", code, folded=True))
+    functions = {
+        "Python kernel": op.python,
+        "decomposition": op.decomposition,
+        "gradient": op.gradient,
+    }
+    parts += [_listing(role, code) for role, code in functions.items() if code]
     if op.native:
         title = "native kernel" + ", not bounds-checked" * (not op.native.checked)
         parts.append(Section(title, [Code(op.native.source.strip("\n"))], folded=True))
-    return parts
+    return parts + [Section(f"helper op {each.name}", _parts(each)) for each in op.helpers]
+
+
+def _listing(role: str, code: PythonCode) -> Section:
+    arrays = [
+        (f"_arrays[{k}]", f"{array.dtype}{format_shape(array.shape)}")
+        for k, array in enumerate(code.arrays)
+    ]
+    parts: list[Part] = [Code(code.source.rstrip()), *([Fields(arrays)] if arrays else [])]
+    return Section(f"{role} {code.entry}", parts, folded=True)

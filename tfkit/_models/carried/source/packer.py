@@ -13,7 +13,7 @@ import functools
 import hashlib
 import linecache
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -26,42 +26,50 @@ from tfkit._models.carried.source.origins import Stuck, find_import, function_no
 from tfkit._ops.op import Op
 from tfkit._ops.registry import get_op
 
+_OPS = "_ops"
 _DYNAMIC = ("eval", "exec", "globals")
 _LONGEST_WRAPPING = 100
 _DISPATCHER = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 
 
-def pack(op_name: str, kernel: Any) -> PythonCode:
-    """Raises a ModelError that names whatever can't travel."""
+def pack(
+    op_name: str, kernel: Any, role: str = "Python kernel", called: list[Op] | None = None
+) -> PythonCode:
+    """Raises a ModelError that names whatever can't travel.
+
+    Only with `called` may the function use the user's ops, and they are then added to it.
+    """
     try:
-        packer = _Packer()
+        packer = _Packer(called)
         code = packer.module_for(kernel)
-        return _Packer(packer.repeated).module_for(kernel) if packer.repeated else code
+        return _Packer(called, packer.repeated).module_for(kernel) if packer.repeated else code
     except Stuck as stuck:
         subject = f"uses {' -> '.join(reversed(stuck.names))}, which " if stuck.names else ""
         raise ModelError(
-            f"the Python kernel of {op_name} can't be saved: it {subject}{stuck.reason}"
+            f"the {role} of {op_name} can't be saved: it {subject}{stuck.reason}"
         ) from None
     except RecursionError:
         raise ModelError(
-            f"the Python kernel of {op_name} can't be saved: a value that it uses contains "
+            f"the {role} of {op_name} can't be saved: a value that it uses contains "
             "itself, or is nested too deeply"
         ) from None
 
 
-def unpack(op_name: str, code: PythonCode) -> Any:
-    """Runs the module, and returns the kernel."""
-    file = f"<kernel of {op_name} {hashlib.sha256(code.source.encode()).hexdigest()[:8]}>"
+def unpack(
+    op_name: str, code: PythonCode, role: str = "kernel", ops: Mapping[str, Op] | None = None
+) -> Any:
+    """Runs the module, and returns its function. `ops` are those that it may call."""
+    file = f"<{role} of {op_name} {hashlib.sha256(code.source.encode()).hexdigest()[:8]}>"
     linecache.cache[file] = len(code.source), None, code.source.splitlines(True), file
     try:
-        namespace = {"__name__": file, ARRAYS: [*map(read_array, code.arrays)]}
+        namespace = {"__name__": file, ARRAYS: [*map(read_array, code.arrays)], _OPS: ops}
         exec(compile(code.source, file, "exec", dont_inherit=True), namespace)
         return namespace[code.entry]
     except ModuleNotFoundError as error:
-        raise ModelError(f"the kernel of {op_name} imports {error.name}; install it") from error
+        raise ModelError(f"the {role} of {op_name} imports {error.name}; install it") from error
     except Exception as error:
         raise ModelError(
-            f"the source of {op_name}'s kernel fails to run: {type(error).__name__}: {error}"
+            f"the source of {op_name}'s {role} fails to run: {type(error).__name__}: {error}"
         ) from error
 
 
@@ -102,16 +110,16 @@ def _through(name: str) -> Iterator[None]:
 
 
 class _Packer:
-    def __init__(self, shared: Collection[int] = ()) -> None:
+    def __init__(self, called: list[Op] | None, shared: Collection[int] = ()) -> None:
         """`shared` has the ids of mutable values to write once, under a name."""
         self.arrays: list[ArrayData] = []
         self.repeated: set[int] = set()  # mutable values that were written twice
-        self._shared = shared
+        self._called, self._shared = called, shared
         self._written: dict[int, Any] = {}  # mutable values, by id
         self._imports: set[str] = set()
         self._statements: list[str] = []
         self._late: list[str] = []  # last, since definitions may refer to one another
-        self._taken = {ARRAYS}
+        self._taken = {ARRAYS} if called is None else {ARRAYS, _OPS}
         self._objects: dict[int, tuple[Any, str]] = {}  # holding each keeps its id unique
         self._variables: dict[tuple[int, str], str] = {}  # by the dict or cell that holds each
         self._unfinished: set[str] = set()  # names that are not among the statements
@@ -207,9 +215,12 @@ class _Packer:
         return name
 
     def _op(self, op: Op) -> str:
-        if not op._is_stock and not op._is_bundled:
+        if op._is_stock or op._is_bundled:
+            return f"{self.expression(get_op)}({op.name!r})"
+        if self._called is None:
             raise Stuck(f"is the op {op.name}; move what both kernels share into a plain function")
-        return f"{self.expression(get_op)}({op.name!r})"
+        self._called.append(op)
+        return f"{_OPS}[{op.name!r}]"
 
     def _define(self, value: Any, wanted: str, write: Any) -> str:
         name = self._claim(wanted, value)
