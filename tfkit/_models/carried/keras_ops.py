@@ -21,7 +21,8 @@ provided: contextvars.ContextVar[Mapping[str, Op] | None] = contextvars.ContextV
 
 def record_in(config: Any) -> bytes | None:
     """One record for all the layers in a model's config. `Carried` reports any damage to it."""
-    texts, pending = {}, [config]
+    texts: dict[bytes, None] = {}
+    pending = [config]
     while pending:
         if isinstance(part := pending.pop(), list):
             pending += part
