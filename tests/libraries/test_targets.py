@@ -72,7 +72,7 @@ def test_whole_numbers_and_failures_are_the_same_on_32_bits(tmp_path):
     body = """total = 1
     for i in range(x.size):
         total = total * 100000
-        y[i] = total + (<long>1 << 40) + x[<int>x[i]]"""
+        y[i] = total + (<long>1 << 40) + <int>x[<int>x[i]]"""
     op = scalar_op("WideTotal", "", body)
     model = tfkit.save(op, tmp_path / "m.tflite", inputs={"x": "float32[3]"})
     library = tfkit.build_library(model, tmp_path / "ops.so", target="linux-armv7")
