@@ -120,7 +120,7 @@ def show():
     print(plan.fingerprint, *plan.keys)
 show()
 assert tfkit.sweep(lambda: cached(3), [{}], progress=False)[0].value == 15
-trial(), Plan(trial, [{}]).job()
+trial(), Plan(trial, [{}]).job(".")
 show()
 """
     notebook = f"""

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -235,7 +236,7 @@ def test_tensorflow_is_imported_ahead_of_a_time_limit_only_if_an_op_needs_it():
     op = tfkit.op(lambda x: x, name="SweepEarly", inputs=["x: float"], outputs=["y: float"])
 
     def is_early(trial, is_timed=True):
-        return "tensorflow" in Plan(trial, [{}]).job(is_timed=is_timed).first_imports
+        return "tensorflow" in Plan(trial, [{}]).job(Path(), is_timed=is_timed).first_imports
 
     assert is_early(lambda: op(1.0)) and is_early(lambda: op.on("tensorflow")(1.0))
     assert is_early(lambda: tfkit.get_op("Tanh").on("litert")(1.0))

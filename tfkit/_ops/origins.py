@@ -14,13 +14,19 @@ import sys
 import types
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from tfkit._ops.definition import Definition
 from tfkit._user_code import is_users
 
-if TYPE_CHECKING:
-    from tfkit._ops.op import Op
+
+class Op(Protocol):
+    """What is used here of an op, whose own module imports this one."""
+
+    name: str
+    _definition: Definition | None
+
+    def _define(self, definition: Definition) -> None: ...
 
 
 class Origin(NamedTuple):

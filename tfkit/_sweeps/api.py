@@ -6,6 +6,7 @@ import contextlib
 import numbers
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,6 +19,7 @@ from tfkit._sweeps.executors import run_through
 from tfkit._sweeps.plan import Plan, params_json
 from tfkit._sweeps.results import SweepResults, Trial
 from tfkit._sweeps.store import Store
+from tfkit._user_code import notice
 
 
 def sweep(
@@ -33,7 +35,8 @@ def sweep(
 ) -> SweepResults:
     """Calls ``trial(**params)`` for each parameter set, in worker processes.
 
-    A trial that raises, crashes or runs out of time is recorded, and the rest go on.
+    A trial that raises, crashes or runs out of time is recorded, and the rest go on. Workers run
+    your code as it was when the sweep began.
 
     Parameters
     ----------
@@ -70,7 +73,9 @@ def sweep(
     plan = Plan(trial, params)
     log = None
     if store is not None:
-        log = Store(Path(store).expanduser().absolute(), plan.fingerprint, plan.name, plan.ops)
+        log = Store(
+            Path(store).expanduser().absolute(), plan.fingerprint, plan.name, plan.ops, plan.also
+        )
     stored = log.read() if log else {}
     trials: list[Any] = [None] * len(plan.keys)
     for index, key in enumerate(plan.keys):
@@ -81,7 +86,8 @@ def sweep(
             if executor is None:
                 workers = workers or loky.cpu_count()  # which knows a container's quota
                 executor = stack.enter_context(ThreadPoolExecutor(workers))
-            job, limit = plan.job(is_timed=timeout is not None), float(timeout or "inf")
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tfkit-")))
+            job, limit = plan.job(folder, is_timed=timeout is not None), float(timeout or "inf")
             records = run_through(executor, job, missing, plan.task, workers, limit)
             if log:
                 stack.callback(log.close)
@@ -91,8 +97,11 @@ def sweep(
                 if progress
                 else None
             )
-            failed = 0
+            failed, opened = 0, dict[str, str]()
             for index, record in stack.enter_context(contextlib.closing(records)):
+                for path, digest in (record.opened or {}).items():
+                    if opened.setdefault(path, digest) != digest:
+                        notice(f"{path} changed while the sweep ran, and its trials open it")
                 if log:
                     record = log.add(plan.keys[index], params_json(plan.sets[index]), record)
                 trials[index] = Trial(plan.sets[index], record, reused=False)

@@ -1,7 +1,7 @@
 """A digest of what a worker will run, which is the same in every process.
 
 What travels by value (a notebook's or a script's functions, and all data) is digested as it is in
-memory. What workers import is digested from its source file if it is the user's, and else by name.
+memory. What workers import is digested from the snapshot if it is the user's, and else by name.
 """
 
 from __future__ import annotations
@@ -19,8 +19,14 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from tfkit._models.model import Model
+from tfkit._models.signature import Signature
+from tfkit._ops import origins
+from tfkit._ops.bodies import NativeBody
 from tfkit._ops.op import BoundOp, Op
-from tfkit._sweeps import models, sources
+from tfkit._sweeps import sources
+from tfkit._sweeps.models import Models
+from tfkit._sweeps.snapshot import Snapshot, find_file
 from tfkit._user_code import is_users
 
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -31,6 +37,28 @@ _CLASS_NOISE = frozenset(
     {"__dict__", "__doc__", "__firstlineno__", "__module__", "__slotnames__", "__weakref__"}
     | {"_abc_impl", "__annotations__", "__dataclass_params__", "__orig_bases__"}
 )
+# Stored fingerprints name tfkit's own functions and classes by these modules, wherever they live.
+_FIRST_HOMES = {
+    "DType": "_spec.dtypes",
+    "Measurement": "_experiments.sweep_cells",
+    "Op": "_ops.handle",
+    "TensorSpec": "_spec.tensor_spec",
+    "TensorView": "_core.view",
+    "as_dtype": "_spec.dtypes",
+    "build_library": "_models.library",
+    "check": "_experiments.checking",
+    "compare": "_experiments.comparing",
+    "delegate": "_ops.delegating",
+    "explore": "_notebook.exploring",
+    "implements": "_ops.defining",
+    "infer": "_inference.inferring",
+    "load": "_models.loading",
+    "op": "_ops.defining",
+    "save": "_models.saving",
+    "sweep": "_experiments.sweeping",
+    "to_tensorflow": "_runtimes.tensors",
+    "view": "_runtimes.tensors",
+}
 
 
 def digest(*parts: str) -> str:
@@ -40,14 +68,17 @@ def digest(*parts: str) -> str:
 class Walker:
     """Digests objects, and notes the names and modules that it meets on the way."""
 
-    def __init__(self) -> None:
+    def __init__(self, snapshot: Snapshot, models: Models) -> None:
+        self._snapshot, self._models = snapshot, models
+        self.edited_ops: set[Op] = set()  # workers must take these from their modules
+        self.headers: dict[str, str] = {}  # a digest for each native kernel that has any
         self.mentions: set[str] = set()  # names in code, and strings that could be names
         self.modules: set[str] = set()
         self.code_files: set[str] = set()
         self.op_names: set[str] = set()
         self.holds_saved_model = False
         self.unimportable: dict[str, types.ModuleType] = {}  # these must travel by value
-        self.sources = sources.Sources([], {}, set(), set())
+        self.sources = sources.Sources([], {}, {}, set(), set())
         self._done: dict[int, tuple[Any, str]] = {}  # holding an object keeps its id its own
         self._is_importable: dict[str, bool] = {}
 
@@ -61,7 +92,7 @@ class Walker:
                 inner = {f"{module}.{name}" for name in self.mentions} & sys.modules.keys()
                 waiting += inner - self.modules
                 self.modules |= inner
-        self.sources = sources.used_sources(self.modules, self.mentions)
+        self.sources = sources.used_sources(self.modules, self.mentions, self._snapshot)
         self.mentions, self.modules = self.sources.mentions, self.sources.modules
         return digest(own, *self.sources.texts)
 
@@ -115,11 +146,11 @@ class Walker:
 
     def _instance(self, value: Any) -> list[str]:
         kind = type(value)
-        if kind in models.REDUCERS:
+        if kind in (Model, Signature):
             self.mentions.add("load")
             self.holds_saved_model |= value._backend.format == "SavedModel"
-            _, (path, *options) = models.REDUCERS[kind](value)
-            return [*models.file_digests(path), self.of(options)]
+            digests, options = self._models.describe(value)
+            return [*digests, self.of(options)]
         if callable(value) and "__wrapped__" in getattr(value, "__dict__", ()):
             # A cache or a tf.function, whose state tells only how often it has been called.
             if not _is_users_module(kind.__module__):
@@ -145,7 +176,7 @@ class Walker:
             module, path = sys.modules.get(name), _file(name)
             found = module is not None and name not in ("__main__", "__mp_main__")
             if found and module and path and is_users(path):
-                there = sources.find_file(name)
+                there = find_file(name)
                 found = there is not None and os.path.realpath(there) == os.path.realpath(path)
                 if not found:
                     self.unimportable[name] = module
@@ -166,16 +197,38 @@ class Walker:
             return []
         self.modules.update(sources.imported_names(module, 0, "", ()))
         self.mentions.update(name.split("."))
+        if module.startswith("tfkit.") and name in _FIRST_HOMES:
+            module = f"tfkit.{_FIRST_HOMES[name]}"
         return ["imported", module, name]
 
     def _op(self, op: Op) -> list[str]:
         if op._is_stock:
-            return ["TensorFlow's op", op.name]
+            return ["TensorFlow's op", op.name, *self._each(body.code for body in op._bodies)]
+        if (texts := self._edited_source(op)) is not None:
+            self.edited_ops.add(op)
+            bodies, gradient = origins.additions(op)
+            return [op.name, *texts, *self._each([[body.code for body in bodies], gradient])]
         # Stored sweeps are found by this digest, so the order is fixed and new parts go last.
         code = {"python": None, "native": None} | {body.kind: body.code for body in op._bodies}
         python, native, *others = code.values()
         spec, rule = op._kernel_spec._with_doc("")._serialize(), op._rule and op._rule.text
+        if isinstance(body := op._body("native"), NativeBody):
+            kernel = body.kernel
+            native = kernel.source, kernel.checked
+            if kernel.snapshot != kernel.source or kernel.outside_headers:
+                which = f"headers of {op.name} {self.of([spec, native])}"
+                self.headers[which] = digest(kernel.snapshot, self.of(dict(kernel.outside_headers)))
         return self._each([spec, rule, python, native, op._gradient, op._types, *others])
+
+    def _edited_source(self, op: Op) -> list[str] | None:
+        """What defines the op in the user's modules, if that has changed since it was imported."""
+        if not (origin := origins.of(op)) or not all(map(self._can_import, origin.modules)):
+            return None
+        members = [item for name in origin.modules for item in vars(sys.modules[name]).items()]
+        names = [name for name, value in members if value is op] or ["getattr"]
+        then = sources.used_sources(origin.modules, names, Snapshot(origin.files))
+        now = sources.used_sources(origin.modules, names, self._snapshot)
+        return None if now.texts == then.texts else now.texts
 
     def _function(self, function: types.FunctionType) -> list[str]:
         scope = function.__globals__

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import inspect
 import itertools
 import linecache
@@ -12,19 +13,25 @@ import pickle
 import reprlib
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tfkit._errors import ArgumentError
-from tfkit._ops import registry
+from tfkit._models.model import Model
+from tfkit._models.signature import Signature
+from tfkit._ops import origins, registry
 from tfkit._ops.bundled import MODULES
 from tfkit._ops.op import Op
 from tfkit._spec import catalogue
-from tfkit._sweeps import codec, models
+from tfkit._sweeps import codec, sources
 from tfkit._sweeps.fingerprint import SCALARS, Walker, digest
+from tfkit._sweeps.models import Models
+from tfkit._sweeps.snapshot import Snapshot
 from tfkit._sweeps.store import to_json
 from tfkit._sweeps.trial_runner import Job
+from tfkit._user_code import is_users
 from tfkit._workers import jobs
 
 MAX_TRIALS = 1_000_000
@@ -32,6 +39,11 @@ MAX_TRIALS = 1_000_000
 _LOOKUPS = frozenset(
     {"get_op", "load", "load_model", "delegate", "import_graph_def", "TFSMLayer", "Interpreter"}
     | {"eval", "exec"}
+)
+# And with one of these, any name of a module.
+_REFLECTION = frozenset(
+    {"__dict__", "__getattr__", "__getattribute__", "attrgetter", "methodcaller", "getmembers"}
+    | {"exec", "locals"}
 )
 
 Params = dict[str, Any]
@@ -124,6 +136,7 @@ class Plan:
         self.trial, self.sets = trial, expand(params)
         self.name = str(getattr(trial, "__name__", type(trial).__name__))
         _check_fit(trial, self.name, self.sets)
+        self._snapshot, self._models = Snapshot(), Models()
         self._walkers: list[Walker] = []
         # Parameters that hold code travel with the trial, and data with each task.
         self._shared: dict[int, Any] = {}
@@ -138,7 +151,7 @@ class Plan:
             ) from None
 
     def _digest(self, value: Any) -> str:
-        self._walkers.append(Walker())
+        self._walkers.append(Walker(self._snapshot, self._models))
         return self._walkers[-1].whole(value)
 
     def _keys(self) -> list[str]:
@@ -158,7 +171,7 @@ class Plan:
     def _part(self, value: Any) -> str:
         if id(value) not in self._digests:
             if _is_data(value):
-                walker = Walker()
+                walker = Walker(self._snapshot, self._models)
                 self._digests[id(value)] = walker.of(value)
                 self._strings |= walker.mentions
             else:
@@ -169,7 +182,7 @@ class Plan:
     def _fingerprint(self) -> None:
         own = self._digest(self.trial)
         mentions = set().union(*(walker.mentions for walker in self._walkers))
-        ops = {op.name: op for op in registry.user_ops()}
+        ops = {op.name: op for op in registry.changed_ops()}
         named = not ops.keys().isdisjoint(mentions | self._strings)
         # A module's op may have been given a native kernel or a gradient since it was imported.
         self._looks_up = named or not _LOOKUPS.isdisjoint(mentions) or bool(self._op_modules())
@@ -181,6 +194,22 @@ class Plan:
             self.ops[name] for name in sorted(self.ops) if name in MODULES or not ops[name]._is_new
         ]
         self.fingerprint = digest(own, *replacing)[:20]
+        self.also = self._also_used()
+
+    def _also_used(self) -> dict[str, str]:
+        """Digests of further code that the trials may run. Each must match a stored run's.
+
+        Those of the trial and of a parameter, taken apart, miss a function that the trial calls in
+        a module that it is given. Headers are here so that older stores keep their fingerprints.
+        """
+        walkers = self._walkers
+        mentions = {name for walker in walkers for name in walker.mentions}
+        mentions |= set() if mentions.isdisjoint(_REFLECTION) else {"getattr"}
+        modules = {name for walker in walkers for name in walker.sources.files}
+        together = sources.used_sources(modules, mentions, self._snapshot).by_name
+        apart = {name for walker in walkers for name in walker.sources.by_name}
+        headers = {name: each for walker in walkers for name, each in walker.headers.items()}
+        return headers | {name: digest(*together[name]) for name in sorted(together.keys() - apart)}
 
     def _leads_to_tensorflow(self, words: set[str]) -> bool:
         """Whether the trial is likely to make tfkit import TensorFlow."""
@@ -205,20 +234,30 @@ class Plan:
         shared = {name: id(value) for name, value in params.items() if id(value) in self._shared}
         return pickle.dumps(({k: None if k in shared else v for k, v in params.items()}, shared))
 
-    def job(self, *, is_timed: bool = False) -> Job:
+    def job(self, folder: Path, *, is_timed: bool = False) -> Job:
+        """Copies of the models go in `folder`, which must outlast the trials."""
         modules = {k: v for walker in self._walkers for k, v in walker.unimportable.items()}
-        options = {"with_user_ops": self._looks_up, "name": self.name, "reducers": models.REDUCERS}
+        edited = {op for walker in self._walkers for op in walker.edited_ops}
+        copied = functools.partial(self._models.reduce, folder)
+        reducers = {
+            Model: copied,
+            Signature: copied,
+            Op: lambda op: origins.reduce_by_import(op) if op in edited else None,
+        }
+        options = {"with_user_ops": self._looks_up, "name": self.name, "reducers": reducers}
         parcel = jobs.pack((self.trial, self._shared), modules.values(), **options)
-        files = {name for walker in self._walkers for name in walker.code_files}
+        files = {name for walker in self._walkers for name in walker.code_files if is_users(name)}
         # TensorFlow must know the ops before it loads a model. And if its import counted towards a
         # short time limit, each trial would start a new worker and be stopped in the same place.
         imports_it = not self._packages.isdisjoint({"tensorflow", "keras"})
         is_early = bool(self.ops) if imports_it else is_timed and self._needs_tensorflow
         return Job(
             os.urandom(8).hex(),
+            self.fingerprint,
             parcel,
-            {name: linecache.getlines(name) for name in files if not os.path.isfile(name)},
-            tuple({path for walker in self._walkers for path in walker.sources.files.values()}),
+            {name: linecache.getlines(name) for name in files},
+            self._snapshot.modules,
+            str(folder),
             tuple(sorted(self._packages - sys.stdlib_module_names)),
             (*self._op_modules(), *(["tensorflow"] if is_early else [])),
         )

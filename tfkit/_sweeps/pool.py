@@ -14,7 +14,8 @@ import time
 from typing import Any
 
 from tfkit._errors import Error
-from tfkit._sweeps import trial_runner
+from tfkit._sweeps import opened_files, trial_runner
+from tfkit._sweeps.snapshot import ModuleFile
 from tfkit._sweeps.store import Record
 from tfkit._sweeps.trial_runner import IDLE_SECONDS, Job, TrialRunner
 from tfkit._workers.outcome import CRASH, HANG
@@ -34,16 +35,20 @@ def _surroundings() -> tuple[Any, ...]:
 class _TrialWorker(WorkerProcess):
     def __init__(self) -> None:
         super().__init__(TrialRunner, math.inf)
-        self._surroundings, self._born, self._used = _surroundings(), time.time(), time.monotonic()
-        self._job_id = ""
+        self._surroundings, self._used = _surroundings(), time.monotonic()
+        self._job_id = self._fingerprint = ""
+        self._modules: dict[str, ModuleFile] = {}
+        self._opened: dict[str, str] = {}
 
     def suits(self, job: Job) -> bool:
-        """Whether the worker lives, and is as a new one would be."""
+        """Whether the worker lives, and holds no code that a new one would not."""
         if time.monotonic() - self._used > IDLE_SECONDS - 30 or not self.is_waiting:
             return False
         return self._job_id == job.id or (
             self._surroundings == _surroundings()
-            and all(os.path.exists(f) and os.stat(f).st_ctime < self._born for f in job.files)
+            and self._modules.items() <= job.modules.items()
+            and not (self._opened and self._fingerprint != job.fingerprint)
+            and not opened_files.changed(self._opened)
         )
 
     def load(self, job: Job) -> None:
@@ -61,6 +66,8 @@ class _TrialWorker(WorkerProcess):
                 "installed, or on the path, wherever workers run"
             )
         self._versions, self._job_id = loaded.value, job.id
+        self._modules, self._fingerprint = job.modules, job.fingerprint
+        self._reported: dict[str, str] = {}
 
     def run(self, task: bytes, timeout: float) -> Record:
         self.timeout, began = timeout, time.monotonic()
@@ -73,8 +80,12 @@ class _TrialWorker(WorkerProcess):
         if outcome.kind == CRASH:
             ending, frames = _crash(*outcome.value)
             return Record("crashed", *ended, error=f"the worker {ending}", traceback=frames or None)
-        status, seconds, *rest = outcome.value
-        return Record(status, seconds, self._versions, *rest)
+        (status, seconds, *rest), opened = outcome.value
+        # What an earlier sweep opened may still be held, in `sys.modules` or in a cache.
+        self._opened |= opened
+        news = dict(self._opened.items() - self._reported.items())
+        self._reported |= news
+        return Record(status, seconds, self._versions, *rest)._replace(opened=news)
 
 
 def _crash(code: int, log: str) -> tuple[str, str]:

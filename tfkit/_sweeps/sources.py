@@ -1,35 +1,17 @@
-"""The part of a fingerprint that lies in the user's own modules, which workers import from disk."""
+"""The part of a fingerprint that lies in the user's own modules."""
 
 from __future__ import annotations
 
 import ast
 import functools
-import importlib.machinery
 import importlib.util
-import sys
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
-from tfkit._user_code import is_users
+from tfkit._sweeps.snapshot import Snapshot
 
 _REFLECTION = frozenset({"eval", "getattr", "globals", "vars"})  # with these, anything may be used
 _DEFINES_OPS = frozenset({"op", "implements"})
-
-
-def find_file(name: str) -> str | None:
-    """The file that a new process would import for this name. Nothing is imported."""
-    spec, folders = None, None
-    for part in name.split("."):
-        if spec is None:
-            finders = (f for f in sys.meta_path if "pytest" not in type(f).__module__)
-            spec = next(filter(None, (finder.find_spec(part, None) for finder in finders)), None)
-        else:
-            spec = importlib.machinery.PathFinder.find_spec(part, folders)
-        if spec is None:
-            return None
-        folders = list(spec.submodule_search_locations or ())
-    return spec.origin if spec and spec.has_location else None
 
 
 def imported_names(module: str, level: int, package: str, names: Iterable[str]) -> list[str]:
@@ -52,12 +34,13 @@ class _Statement(NamedTuple):
 
 class Sources(NamedTuple):
     texts: list[str]
+    by_name: dict[str, list[str]]  # those of them that only define something, by "module.name"
     files: dict[str, str]  # by module
     mentions: set[str]
     modules: set[str]
 
 
-def used_sources(modules: Iterable[str], names: Iterable[str]) -> Sources:
+def used_sources(modules: Iterable[str], names: Iterable[str], snapshot: Snapshot) -> Sources:
     """The top-level statements that `names` lead to, in `modules` and in those they import."""
     mentions, seen, waiting = set(names), set(), list(modules)
     files: dict[str, str] = {}
@@ -68,12 +51,9 @@ def used_sources(modules: Iterable[str], names: Iterable[str]) -> Sources:
             if (module := waiting.pop()) in seen:
                 continue
             seen.add(module)
-            top = module.partition(".")[0]
-            if top != module and (home := find_file(top)) and not is_users(home):
-                continue
-            if (path := find_file(module)) and is_users(path):
-                files[module] = path
-                statements = _statements(module, path, Path(path).read_bytes())
+            if file := snapshot.read(module):
+                files[module] = file.path
+                statements = _statements(module, *file)
                 unused += [(module, index, each) for index, each in enumerate(statements)]
         takes_all = not mentions.isdisjoint(_REFLECTION)
         rest, count = [], len(used)
@@ -88,7 +68,11 @@ def used_sources(modules: Iterable[str], names: Iterable[str]) -> Sources:
         unused = rest
         if len(used) == count:
             texts = [f"{module}:{each.text}" for module, _, each in sorted(used) if each.text]
-            return Sources(texts, files, mentions, seen)
+            by_name: dict[str, list[str]] = {}
+            for module, _, each in sorted(used):
+                for name in each.binds:
+                    by_name.setdefault(f"{module}.{name}", []).append(each.text)
+            return Sources(texts, by_name, files, mentions, seen)
 
 
 @functools.lru_cache(256)

@@ -9,15 +9,20 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import resource
 import time
 import weakref
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from tfkit._errors import Error, FormatError
+from tfkit._files import replacing
+from tfkit._sweeps import opened_files
+from tfkit._user_code import notice
 
+Digests = Mapping[str, str]
 FORMAT, VERSION = "tfkit-sweep", 1
 STATUSES = ("ok", "error", "crashed", "timeout")
 _HELD_BYTES = 4096  # a value's data stays in memory up to this size, and on disk past it
@@ -26,11 +31,27 @@ to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circula
 
 
 class _DataFile:
-    """Kept open, so that results can be read after their store has been moved or deleted."""
+    """Kept open if few are, so that results can be read after their store is moved or deleted."""
+
+    _kept: ClassVar[weakref.WeakSet[_DataFile]] = weakref.WeakSet()
 
     def __init__(self, path: Path) -> None:
-        self.path, self.descriptor = path, os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self.descriptor)
+        self.path, self._descriptor = path, -1
+        if len(self._kept) < min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, 256):
+            self._descriptor = os.open(path, os.O_RDONLY)
+            weakref.finalize(self, os.close, self._descriptor)
+            self._kept.add(self)
+
+    def blocks(self, start: int, size: int) -> Iterator[bytes]:
+        """They stop short where the file does."""
+        descriptor = os.open(self.path, os.O_RDONLY) if self._descriptor < 0 else self._descriptor
+        try:
+            end = min(start + size, os.fstat(descriptor).st_size)
+            for at in range(start, end, 1 << 24):
+                yield os.pread(descriptor, min(1 << 24, end - at), at)
+        finally:
+            if descriptor != self._descriptor:
+                os.close(descriptor)
 
 
 class Extent(NamedTuple):
@@ -39,24 +60,20 @@ class Extent(NamedTuple):
     size: int
     checksum: int
 
-    def blocks(self) -> Iterator[bytes]:
-        end = self.start + self.size
-        for start in range(self.start, end, 1 << 24):
-            yield os.pread(self.file.descriptor, min(1 << 24, end - start), start)
-
     def is_intact(self) -> bool:
-        if not 0 <= self.start <= self.start + self.size <= os.fstat(self.file.descriptor).st_size:
-            return False
-        checksum = 0
-        for block in self.blocks():
-            checksum = zlib.crc32(block, checksum)
-        return checksum == self.checksum
+        checksum = size = 0
+        for block in self.file.blocks(self.start, self.size) if self.start >= 0 else ():
+            checksum, size = zlib.crc32(block, checksum), size + len(block)
+        return (checksum, size) == (self.checksum, self.size)
 
     def read(self) -> bytes:
-        data = b"".join(self.blocks())
-        if zlib.crc32(data) != self.checksum:
-            raise FormatError(f"{self.file.path} has been changed; run the sweep again to mend it")
-        return data
+        with contextlib.suppress(FileNotFoundError):
+            if (
+                zlib.crc32(data := b"".join(self.file.blocks(self.start, self.size)))
+                == self.checksum
+            ):
+                return data
+        raise FormatError(f"{self.file.path} has been changed; run the sweep again to mend it")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return bytes, (self.read(),)
@@ -72,14 +89,21 @@ class Record(NamedTuple):
     data: bytes | Extent = b""
     error: str | None = None
     traceback: str | None = None
+    opened: Mapping[str, str] | None = None  # files that no earlier record of this worker names
 
 
 class Store:
-    """The results of one fingerprint. `ops` has the digests of ops that a trial may look up."""
+    """The results of one fingerprint.
 
-    def __init__(self, path: Path, fingerprint: str, trial: str, ops: Mapping[str, str]) -> None:
-        self._root, self._folder, self._ops = path, path / fingerprint, ops
-        self._header = {"format": FORMAT, "version": VERSION, "trial": trial, "ops": ops}
+    `ops` has the digests of ops that a trial may look up, and `also` those of further code.
+    """
+
+    def __init__(
+        self, path: Path, fingerprint: str, trial: str, ops: Digests, also: Digests | None = None
+    ) -> None:
+        self._root, self._folder, self._ops, self._also = path, path / fingerprint, ops, also or {}
+        self._header = {"format": FORMAT, "version": VERSION, "trial": trial}
+        self._header |= {"ops": ops, "also": self._also}
         self._stem = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.urandom(6).hex()}"
         self._descriptors: dict[str, int] = {}
         self._data_file: _DataFile | None = None
@@ -93,7 +117,8 @@ class Store:
         ranks: dict[str, tuple[bool, float]] = {}
         try:
             logs = sorted(self._folder.glob("[!.]*.jsonl"))
-            for key, finished, record in (row for log in logs for row in read_log(log, self._ops)):
+            rows = (row for log in logs for row in read_log(log, self._ops, self._also))
+            for key, finished, record in rows:
                 rank = record.status == "ok", finished
                 if rank >= ranks.get(key, rank):
                     found[key], ranks[key] = record, rank
@@ -116,6 +141,8 @@ class Store:
         if record.versions != self._versions:
             self._versions = record.versions
             lines = to_json({"versions": record.versions}) + "\n"
+        if record.opened:
+            lines += to_json({"opened": record.opened}) + "\n"
         lines += (
             f'{{"key":"{key}","params":{params},"status":"{record.status}",'
             f'"seconds":{record.seconds!r},"finished":{time.time():.6f},"value":{record.value}'
@@ -176,8 +203,32 @@ def _entries(path: Path) -> Iterator[dict[str, Any]]:
                 yield entry
 
 
-def read_log(path: Path, ops: Mapping[str, str]) -> Iterator[tuple[str, float, Record]]:
-    """Each intact result of one run, with its key and its time; none if one of `ops` differs."""
+def _agree(then: Any, now: Digests) -> bool:
+    return isinstance(then, dict) and all(
+        then.get(name, each) == each for name, each in now.items()
+    )
+
+
+def _adopted(log: Path, also: Digests) -> Any:
+    """For a log from before `also` was recorded: what it was when that log was first used again."""
+    beside = log.with_suffix(".also")
+    if not also:
+        return {}
+    if beside.exists():
+        return next(_entries(beside), None)
+    notice(
+        f"{log.parent} has results from a tfkit that did not record {next(iter(also))}. They are "
+        "taken to be from today's code; if that has changed since, delete the folder"
+    )
+    with contextlib.suppress(OSError), replacing(beside) as new:
+        new.write_text(to_json(also))
+    return also
+
+
+def read_log(
+    path: Path, ops: Digests, also: Digests | None = None
+) -> Iterator[tuple[str, float, Record]]:
+    """Each intact result of one run, with its key and its time, unless its code has changed."""
     entries = _entries(path)
     header = next(entries, {})
     if header.get("format") != FORMAT:
@@ -187,12 +238,15 @@ def read_log(path: Path, ops: Mapping[str, str]) -> Iterator[tuple[str, float, R
             f"{path} is in version {header.get('version')!r:.20} of the sweep format, and this "
             f"tfkit reads version {VERSION}; upgrade tfkit, or name another store"
         )
-    then = header.get("ops")
-    if not isinstance(then, dict) or any(then.get(name, now) != now for name, now in ops.items()):
+    if not _agree(header.get("ops"), ops):
+        return
+    if not _agree(header["also"] if "also" in header else _adopted(path, also or {}), also or {}):
         return
     versions: Mapping[str, str] = {}
     data_file = None
     for entry in entries:
+        if isinstance(entry.get("opened"), dict) and opened_files.changed(entry["opened"]):
+            return
         if isinstance(entry.get("versions"), dict):
             versions = entry["versions"]
             continue
@@ -206,9 +260,11 @@ def read_log(path: Path, ops: Mapping[str, str]) -> Iterator[tuple[str, float, R
                 if not data.is_intact():
                     continue
                 data = data if data.size > _HELD_BYTES else data.read()
-            texts = [entry.get(name) and str(entry[name]) for name in ("error", "traceback")]
+            error, frames = [
+                entry.get(name) and str(entry[name]) for name in ("error", "traceback")
+            ]
             value = to_json(entry["value"])
-            record = Record(status, float(entry["seconds"]), versions, value, data, *texts)
+            record = Record(status, float(entry["seconds"]), versions, value, data, error, frames)
         except (LookupError, ValueError, TypeError, OverflowError, FileNotFoundError):
             continue  # the trial runs again
         yield key, finished, record

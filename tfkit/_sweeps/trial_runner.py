@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-import linecache
 import os
 import pickle
 import platform
@@ -13,12 +12,15 @@ import sys
 import time
 import traceback
 from importlib import metadata
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import tfkit
 from tfkit._errors import ArgumentError
 from tfkit._ops import pickles
 from tfkit._sweeps import codec
+from tfkit._sweeps.opened_files import Watcher
+from tfkit._sweeps.snapshot import Importer, ModuleFile, pin_lines
 from tfkit._sweeps.store import to_json
 from tfkit._workers import process
 
@@ -31,9 +33,11 @@ class Job(NamedTuple):
     """What all trials of a sweep share."""
 
     id: str
+    fingerprint: str
     parcel: bytes
-    cells: dict[str, list[str]]  # a notebook's lines, for tracebacks
-    files: tuple[str, ...]  # the user's modules that it imports
+    lines: dict[str, list[str]]  # of the cells and scripts whose functions are in the parcel
+    modules: dict[str, ModuleFile]  # the snapshot of the user's
+    models_folder: str
     packages: tuple[str, ...]
     # Before the ops arrive: modules that would define them again, and TensorFlow, to learn of them.
     first_imports: tuple[str, ...]
@@ -41,7 +45,7 @@ class Job(NamedTuple):
 
 class TrialRunner:
     def __init__(self) -> None:
-        self._folder = os.getcwd()
+        self._folder, self._importer, self._watcher = os.getcwd(), Importer(), Watcher()
         process.idle_limit = IDLE_SECONDS
 
     def load(self, job: Job) -> dict[str, str] | str:
@@ -49,9 +53,13 @@ class TrialRunner:
         try:
             os.chdir(self._folder)
             importlib.invalidate_caches()
-            linecache.cache.update(
-                {name: (0, None, text, name) for name, text in job.cells.items()}
-            )
+            self._importer.modules, self._watcher.ignored_folder = job.modules, job.models_folder
+            self._watcher.begin()
+            for path in job.lines.keys() - {file.path for file in job.modules.values()}:
+                pin_lines(path, job.lines[path])
+            for file in job.modules.values():  # a compiled module can only come from the disk
+                if not file.path.endswith(".py") and Path(file.path).read_bytes() != file.content:
+                    return f"{file.path} has changed since the sweep began"
             for module in job.first_imports:
                 importlib.import_module(module)
             self._trial, self._shared = pickles.unpack(job.parcel)
@@ -61,7 +69,12 @@ class TrialRunner:
         found |= {"python": platform.python_version(), "tfkit": tfkit.__version__}
         return {name: version for name, version in sorted(found.items()) if version}
 
-    def run(self, task: bytes) -> tuple[Any, ...]:
+    def run(self, task: bytes) -> tuple[tuple[Any, ...], dict[str, str]]:
+        """How the trial ended, and the files of code and models opened since the last one."""
+        self._watcher.begin()
+        return self._run(task), self._watcher.take()
+
+    def _run(self, task: bytes) -> tuple[Any, ...]:
         """A record's fields, but for its versions."""
         began = time.perf_counter()
         try:
