@@ -18,6 +18,7 @@ from tfkit._errors import (
     SpecError,
     UnsupportedError,
 )
+from tfkit._keras_registration import register_with_keras as _register_with_keras
 
 if TYPE_CHECKING:
     from tfkit import aggregation as aggregation
@@ -31,7 +32,10 @@ if TYPE_CHECKING:
     from tfkit._core.views.view import BoundsError, SharingError, TensorView
     from tfkit._inference.api import infer
     from tfkit._inference.result import Inference
-    from tfkit._libraries.api import build_library
+    from tfkit._introspection.layer_comparison import LayerComparison
+    from tfkit._introspection.profile import Profile
+    from tfkit._introspection.trace import Trace
+    from tfkit._libraries.api import build_library, export_source
     from tfkit._lowering.api import lower
     from tfkit._lowering.report import LoweringReport
     from tfkit._models.api import load
@@ -58,21 +62,25 @@ _HOMES = {
     "CheckFailed": "_checking.reports",
     "Inference": "_inference.result",
     "Kernel": "_ops.kernel",
+    "LayerComparison": "_introspection.layer_comparison",
     "LoweringReport": "_lowering.report",
     "Model": "_models.model",
     "Op": "_ops.op",
     "OpSpec": "_spec.op_spec",
+    "Profile": "_introspection.profile",
     "Report": "_checking.reports",
     "SharingError": "_core.views.view",
     "Signature": "_models.signature",
     "SweepResults": "_sweeps.results",
     "TensorSpec": "_arrays.tensor_spec",
     "TensorView": "_core.views.view",
+    "Trace": "_introspection.trace",
     "build_library": "_libraries.api",
     "check": "_checking.check.api",
     "compare": "_checking.compare.api",
     "delegate": "_ops.delegate.api",
     "explore": "_notebook.api",
+    "export_source": "_libraries.api",
     "get_op": "_ops.api",
     "implements": "_ops.api",
     "infer": "_inference.api",
@@ -98,12 +106,14 @@ __all__ = [
     "InferenceError",
     "Kernel",
     "KernelError",
+    "LayerComparison",
     "LoweringReport",
     "Model",
     "ModelError",
     "NotFoundError",
     "Op",
     "OpSpec",
+    "Profile",
     "RefusedError",
     "Report",
     "SharingError",
@@ -112,12 +122,14 @@ __all__ = [
     "SweepResults",
     "TensorSpec",
     "TensorView",
+    "Trace",
     "UnsupportedError",
     "build_library",
     "check",
     "compare",
     "delegate",
     "explore",
+    "export_source",
     "get_op",
     "implements",
     "infer",
@@ -147,3 +159,6 @@ def __dir__() -> list[str]:
 def load_ipython_extension(shell: Any) -> None:
     """The hook behind ``%load_ext tfkit``."""
     importlib.import_module("tfkit._notebook.magics.definitions").register(shell)
+
+
+_register_with_keras()

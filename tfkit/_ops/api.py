@@ -16,7 +16,7 @@ from tfkit._ops import pickles, registry
 from tfkit._ops.bodies import NativeBody, PythonBody, Source
 from tfkit._ops.definition import Definition, loading_bundled
 from tfkit._ops.kernel import PythonCallable, is_empty
-from tfkit._ops.op import Op, not_converted
+from tfkit._ops.op import Op, check_native_fits, not_converted
 from tfkit._ops.registry import get_op as get_op
 from tfkit._spec import catalogue
 from tfkit._spec.attr_values import check_attr
@@ -196,6 +196,7 @@ def _definition(
     python = None if body is None or (native is not None and is_empty(body)) else PythonBody(body)
     compiled = None
     if native is not None:
+        check_native_fits(spec)
         compiled = NativeBody.build_or_warn(spec, native, checked, has_python=python is not None)
     types = as_type_function(types, spec)
     definition = Definition(spec, rule, types=types, is_bundled=loading_bundled.get())

@@ -48,6 +48,16 @@ def not_converted(function: _Function) -> _Function:
     return function
 
 
+def check_native_fits(spec: OpSpec) -> None:
+    handles = [arg for arg in spec.outputs if arg.dtype and arg.dtype._kind == "h"]
+    if handles and not loading_bundled.get():
+        raise SpecError(
+            f"{spec.name} has the output '{handles[0]}', and a native kernel can't make a "
+            f"{handles[0].dtype}; write a Python kernel. For tensor lists and lookup tables tfkit "
+            "has bundled kernels, and `tfkit lower` replaces lists with builtins"
+        )
+
+
 class Op(Drawn):
     """An op. Calling it runs it in TensorFlow; `on` picks any runtime.
 
@@ -197,6 +207,7 @@ class Op(Drawn):
             Whether indexing is bounds-checked.
         """
         self._check_kernels_may_change()
+        check_native_fits(self._kernel_spec)
         python = self._body("python")
         native = NativeBody.build_or_warn(
             self._kernel_spec, source, checked, has_python=python and not is_empty(python.code)
@@ -349,6 +360,7 @@ class Op(Drawn):
             target = self._targets[variant]
             assert target.slot is not None
             target.slot.store(*parts, checks_traced_shapes=self._shapes_changed)
+            target.rule = definition.rule
             target.spec, target.may_keep_arrays = spec, spec.is_stateful and bool(python)
         self._definition, self._add_python_kernel = definition, None
         origins.note(self)

@@ -11,6 +11,7 @@ from tfkit._arrays.casting import Array
 from tfkit._core.kernels.host import Slot
 from tfkit._runtimes.stderr import import_tensorflow
 from tfkit._spec.op_spec import OpSpec
+from tfkit._spec.shape_rule import ShapeRule
 
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]  # flat inputs to flat outputs
 
@@ -27,6 +28,7 @@ class Target:
     on_registered: Callable[[str], None] = field(default=lambda name: None)
     may_keep_arrays: bool = False  # as state, from one call to the next
     was_traced: bool = False
+    rule: ShapeRule | None = None
     # In place of a node: other ops, from its flat input tensors and its attrs.
     expand: Callable[[Sequence[Any], Mapping[str, Any]], list[Any]] | None = None
 
@@ -38,7 +40,7 @@ class Runtime:
     adapter: str  # the module whose `prepare` makes a node
     imports: tuple[str, ...] = ()  # what a worker that runs it should have imported
     runs_tensorflows_ops: bool = True
-    library_symbols: str | None = None  # a linker's version script; None if it loads no library
+    loads_libraries: bool = True
 
     def prepare(self, target: Target, attrs: Mapping[str, Any]) -> Runner:
         """One node with these attrs, all of which are given. A kernel's exception is raised."""
@@ -48,21 +50,21 @@ class Runtime:
         return runner
 
 
-NUMPY = Runtime("numpy", "NumPy", "tfkit._runtimes.direct", runs_tensorflows_ops=False)
+NUMPY = Runtime(
+    "numpy", "NumPy", "tfkit._runtimes.direct", runs_tensorflows_ops=False, loads_libraries=False
+)
 TENSORFLOW = Runtime(
     "tensorflow",
     "TensorFlow",
     "tfkit._runtimes.tensorflow.adapter",
     imports=("tfkit._runtimes.tensorflow.adapter",),
-    library_symbols="{ local: *; };",
 )
 LITERT = Runtime(
     "litert",
     "LiteRT",
     "tfkit._runtimes.litert.adapter",
     imports=("tfkit._runtimes.litert.adapter", "ai_edge_litert.interpreter"),
-    library_symbols="{ global: tflite_plugin_*; local: *; };",
 )
 RUNTIMES = {runtime.name: runtime for runtime in (NUMPY, TENSORFLOW, LITERT)}
 MODEL_RUNTIMES = [name for name, runtime in RUNTIMES.items() if runtime.runs_tensorflows_ops]
-LIBRARY_RUNTIMES = [name for name, runtime in RUNTIMES.items() if runtime.library_symbols]
+LIBRARY_RUNTIMES = [name for name, runtime in RUNTIMES.items() if runtime.loads_libraries]

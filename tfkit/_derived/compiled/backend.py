@@ -44,14 +44,14 @@ _RULES = {
             count_nonzero dot matmul expand_dims outer finfo isclose where""",
         "orders": "maximum minimum clip sign sort argsort searchsorted",
         "sizes": "zeros ones empty full eye identity",
-        "reduces": "sum prod mean std var any all cumsum cumprod",
+        "reduces": "sum prod mean std_ var any all cumsum cumprod",
         "finds": "max min amax amin argmax argmin median",
         "reshapes": "reshape",
         "joins": "concatenate",
     },
     "builtins": {
         "plain": """len enumerate zip reversed list tuple abs float float_ bool bool_ complex sum
-            any all append extend insert isinstance getattr slice""",
+            any all append extend insert isinstance getattr slice map filter""",
         "counts": "range",
         "rounds": "int int_",
         "greatest": "max",
@@ -214,7 +214,11 @@ class _Function(CxxFunction):  # type: ignore[misc]
 def _library_function(code: str) -> tuple[str, str] | None:
     """The module and the name of what a functor calls, unless that is a helper of Pythran's."""
     found = re.fullmatch(r"pythonic::(\w+)::([\w:]*)functor::(\w+)\{\}", code)
-    if found is None or found[2] == "pythran::" or found[1] in ("functools", "operator_"):
+    if (
+        found is None
+        or found[2] == "pythran::"
+        or found[1] in ("functools", "itertools", "operator_")
+    ):
         return None
     module = {"__dispatch__": "builtins"}.get(found[1], found[1])
     if found[1] == "__dispatch__" and ("numpy", found[3]) in _RULE_OF:
@@ -250,6 +254,7 @@ def translate(module: Module) -> tuple[str, str]:
         passes, tree, _ = front_middle_end("kernel", module.text, _OPTIMIZATIONS, None, {ENTRY})
         writer.attach(passes)
         text = _REPLACED_HEADERS.sub("", f"{writer.run(tree)}\n")
+    text = text.replace("functor::expand_dims", "functor::with_new_axis")
     includes, _, code = text.partition("namespace")
     functors = (f"constexpr auto {name} = {body};\n" for body, name in writer.functors.items())
     return includes, f"{''.join(functors)}namespace{code}"

@@ -21,9 +21,10 @@ template <class T> constexpr bool is_array = types::is_array<Bare<T>>::value;
 template <class T> constexpr bool is_whole = std::is_integral_v<Bare<T>>;
 template <class T> constexpr bool is_real = std::is_floating_point_v<Bare<T>>;
 template <class T> constexpr bool is_number = std::is_arithmetic_v<Bare<T>>;
-template <class T, class = void> constexpr bool has_size = false;
+template <class T, class = void> constexpr bool has_size = false;  // a slice has none
 template <class T>
-constexpr bool has_size<T, std::void_t<decltype(std::declval<T>().size())>> = true;
+constexpr bool has_size<T, decltype(std::declval<T>().size(), std::declval<T>().begin(), void())> =
+    true;
 template <class T, class = void> constexpr bool has_shape = false;  // lists and tuples too
 template <class T>
 constexpr bool has_shape<T, std::void_t<typename Bare<T>::shape_t>> = true;
@@ -96,7 +97,7 @@ TK_INLINE void require_index(Here here, const I& index, long size, bool is_posit
       return require(here, shape_of(index)[0] == size, "a mask has the wrong length");
   }
   if constexpr (std::is_same_v<I, types::slice>)
-    require(here, index.step.is_none || long(index.step) != 0, "a slice's step is zero");
+    require(here, index.step.is_none() || long(index.step) != 0, "a slice's step is zero");
   require(here, all_of(index, fits), "an index is out of range");
 }
 
@@ -272,11 +273,33 @@ TK_INLINE double rounded_for(double literal) {
 
 // Assignment.
 
+// Pythran's assignments don't stretch an axis of size one.
+template <class Array, class Shape>
+auto broadcast(Here here, const Array& array, const Shape& shape) {
+  using Result = types::ndarray<typename Array::dtype, Shape>;
+  const auto from = shape_of(array);
+  require_broadcast(here, from, shape);
+  long count = 1;
+  for (long size : shape) count *= size;
+  if (count == array.flat_size()) return Result(array.mem, shape);
+  Result result(shape, pythonic::builtins::None);
+  for (long i = 0; i < count; ++i) {
+    long rest = i, source = 0, stride = 1;
+    for (size_t k = 1; k <= std::min(from.size(), shape.size()); ++k) {
+      const long size = from[from.size() - k], wanted = shape[shape.size() - k];
+      source += size == 1 ? 0 : rest % wanted * stride;
+      rest /= wanted, stride *= size;
+    }
+    result.buffer[i] = array.buffer[source];
+  }
+  return result;
+}
+
 template <class F, class Target, class Value>
 TK_INLINE void store(Here here, F assign, Target&& target, Value&& value) {
   if constexpr (is_array<Target> && has_shape<Value>) {
-    require_broadcast(here, shape_of(value), shape_of(target));
-    assign(target, pythonic::numpy::functor::array{}(value));  // it may read the target
+    const auto copy = pythonic::numpy::functor::array{}(value);  // it may read the target
+    assign(target, broadcast(here, copy, shape_of(target)));
   } else {
     if constexpr (is_whole<Target> && is_number<Value> && !std::is_same_v<Bare<Target>, bool>) {
       using Limits = std::numeric_limits<Bare<Target>>;
@@ -334,7 +357,8 @@ auto reduces(Here here, F f, A&& a, Axis axis, Rest&&... rest) {
     constexpr long rank = Bare<A>::value;
     require(here, -rank <= axis && axis < rank, "an axis is out of range");
     require(here, a.flat_size() > 0, "an empty array is reduced along an axis");
-    return f(std::forward<A>(a), axis < 0 ? axis + rank : axis, std::forward<Rest>(rest)...);
+    if constexpr (rank == 1 && sizeof...(Rest) == 0) return f(std::forward<A>(a));
+    else return f(std::forward<A>(a), axis < 0 ? axis + rank : axis, std::forward<Rest>(rest)...);
   } else {
     return f(std::forward<A>(a), axis, std::forward<Rest>(rest)...);
   }

@@ -36,7 +36,7 @@ struct dot {
 };
 using matmul = dot;
 
-struct expand_dims {
+struct with_new_axis {
   using callable = void;
 
   template <class A>
