@@ -330,3 +330,16 @@ def test_a_last_row_of_totals_is_left_out(run, last):
 def test_a_last_row_that_may_be_data_is_kept(run, model, content, rows, is_noted):
     done = run(model, content)
     assert (len(done.out.splitlines()) - 1, "may hold totals" in done.err) == (rows, is_noted)
+
+
+def test_numbers_as_accountants_and_east_asian_keyboards_write_them(run):
+    wide = "".join(chr(ord(c) + 0xFEE0) for c in "-1.5")
+    for number in ("(1.5)", "1.5-", wide):
+        assert run("plain:total", f"x\n4\n{number}\n").out == "sum\n2.5\n"
+    for number in ("(-1.5)", "-1.5-", "1\N{SUPERSCRIPT TWO}", "()", "-"):
+        assert "is not a number" in run("plain:total", f"x\n4\n{number}\n").err
+
+
+def test_separate_accents_are_kept_with_a_note(run):
+    done = run("plain:echo", "s\nZoe\N{COMBINING DIAERESIS}\n")
+    assert (done.out, "accents apart" in done.err) == ("t\nZoe\N{COMBINING DIAERESIS}\n", True)

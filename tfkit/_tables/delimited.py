@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import csv
 import itertools
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -138,9 +139,9 @@ class Table:
                 self._check_length(number, texts, needed)
                 texts += [""] * (width - len(texts))
             for index in strings:
-                if texts[index] != texts[index].strip():
+                if oddity := _oddity(texts[index]):
                     where = self._places.value(number, self._start.header.names[index])
-                    self._note(f"{where} has spaces around its text, and text is kept as it is")
+                    self._note(f"{where} has {oddity}, and text is kept as it is")
                     strings = []  # once is enough
                     break
             values, index = {}, 0
@@ -173,6 +174,13 @@ class Table:
             if self._start.delimiter == ",":
                 advice += ", and for decimal commas use semicolons or --decimal ,"
             raise FormatError(f"{counts}; {advice}")
+
+
+def _oddity(text: str) -> str | None:
+    """What can't be seen in a text, and would make a model's vocabulary miss it."""
+    if text != text.strip():
+        return "spaces around its text"
+    return None if unicodedata.is_normalized("NFC", text) else "accents apart from their letters"
 
 
 def _refuse_commas(lines: list[str], places: Places) -> None:

@@ -17,6 +17,8 @@ _BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, 
 _BOOLEANS |= {"t": True, "f": False, "y": True, "n": False, "1.0": True, "0.0": False}
 _MARK_NAMES = {".": "point", ",": "comma"}
 _MAX_DIGITS = 400
+# The full-width digits and signs of East Asian keyboards, and the typographic minus.
+_PLAIN_SIGNS = {ord(c) + 0xFEE0: c for c in "0123456789.,+-"} | {ord("\N{MINUS SIGN}"): "-"}
 
 
 def _written_with(mark: str, other: str) -> re.Pattern[str]:
@@ -38,7 +40,11 @@ def _marks_that_fit(text: str) -> list[str]:
 
 
 def _tidy(text: str) -> str:
-    return text.strip().replace("\N{MINUS SIGN}", "-")
+    """A number with plain digits, and its sign in front: accountants write (1.5) and 1.5-."""
+    text = text.strip().translate(_PLAIN_SIGNS)
+    if text[-1:] == "-" or (text[:1] == "(" and text[-1:] == ")"):
+        return f"-{text[:-1] if text[-1] == '-' else text[1:-1]}"
+    return text
 
 
 def is_number(text: str) -> bool:
