@@ -7,12 +7,16 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from flatbuffers import flexbuffers
+from models import builders
 from models.commands import tfkit_command
 from models.lite_files import LiteFile, one_node, stock
 from support import run_python, run_tfkit
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import tfkit
-from tfkit._models import missing_ops
+from tfkit._lowering.lists import families
+from tfkit._models import shipping
+from tfkit._runtimes.tensorflow.saved_model_graph import rename_ops
 
 SAME = "cdef void invoke(In[float] x, Out[float] y) noexcept nogil:\n    y.assign(x)\n"
 
@@ -39,10 +43,22 @@ def test_a_known_op_is_traced_to_its_runtime(tmp_path, op, words, has_skeleton):
     assert shown(path)["shipping"]["blocked_by"] == [op]
 
 
-def test_an_op_of_a_package_that_has_ended():
-    remedy = missing_ops.unknown_op_remedy("Addons>Mish")
-    assert "tfkit.op(name='Addons>Mish'" in remedy
-    assert "pip install" not in remedy
+def test_an_op_of_a_package_that_has_ended(tmp_path):
+    builders.save(str(tmp_path), key=builders.function(tf.sinh, builders.spec("x", [])))
+    proto = SavedModel.FromString((file := tmp_path / "saved_model.pb").read_bytes())
+    rename_ops(proto.meta_graphs[0], {"Sinh": "Addons>Models"})
+    file.write_bytes(proto.SerializeToString())
+    model = tfkit.load(tmp_path)
+    (op,) = model.missing_ops()
+    assert ("tfkit.op" in op.remedy, "pip install" in op.remedy) == (True, False)
+    with pytest.raises(tfkit.Error) as caught:
+        model.signatures["key"](1)
+    eval(str(caught.value).rpartition("@")[2])(lambda x: x + 1)  # as the message says
+    assert model.signatures["key"](1)["output_0"] == 2
+
+
+def test_the_list_ops_are_those_that_can_be_lowered():
+    assert shipping.LIST_OPS == families.LIST_OPS
 
 
 def test_a_detectors_outputs_have_their_meanings_and_true_shapes(tmp_path):

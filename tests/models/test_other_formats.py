@@ -12,7 +12,7 @@ import tensorflow as tf
 from models.commands import tfkit_command
 from models.lite_files import fused_lstm, one_node, stock
 from numpy.testing import assert_allclose
-from support import CORPUS, needs_corpus, run_tfkit
+from support import CORPUS, needs_corpus, run_python, run_tfkit
 
 import tfkit
 from tfkit._formats.bundle import with_members
@@ -98,6 +98,25 @@ def test_an_hdf5_file_on_which_its_library_never_returns(tmp_path):
     path.write_bytes(content)
     done = run_tfkit("show", path, check=False, timeout=120)
     assert (done.returncode, "damaged" in done.stderr) == (1, True)
+
+
+CARRIER = """
+import keras, tfkit
+op = tfkit.op(lambda x: 3 * x, name="Thrice", inputs=["x: float"], outputs=["y: float"],
+              shapes="(...) -> (...)")
+keras.Sequential([keras.Input((3,)), tfkit.keras.OpLayer(op)]).save("m.keras")
+"""
+
+
+def test_an_op_that_a_keras_file_carries_is_shown_but_not_run_without_trust(tmp_path):
+    (tmp_path / "carrier.py").write_text(CARRIER)
+    run_python("import carrier", cwd=tmp_path)
+    path = tmp_path / "m.keras"
+    assert "3 * x" in tfkit_command("show", path).out
+    assert [(op.name, op.runs_with) for op in tfkit.load(path).missing_ops()] == [("Thrice", None)]
+    with pytest.raises(tfkit.Error, match="trust_code=True"):
+        only(path)(X)
+    assert_allclose(*only(path, trust_code=True)(X).values(), 3 * X)
 
 
 def test_a_registered_class_needs_no_trust(tmp_path):

@@ -27,8 +27,12 @@ _HARMLESS_MODULES = re.compile(
 _RUNS_CODE = frozenset({"__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"})
 _PRINT_CONFIG = """
 import h5py, signal, sys
-signal.setitimer(signal.ITIMER_VIRTUAL, 2)  # ends this process after two seconds of work
-text = h5py.File(sys.stdin.buffer, "r").attrs.get("model_config", "null")
+def read_attrs(name, item):
+    signal.setitimer(signal.ITIMER_VIRTUAL, 2)  # ends this process after two seconds of work
+    dict(item.attrs)
+read_attrs("/", file := h5py.File(sys.stdin.buffer, "r"))
+file.visititems(read_attrs)
+text = file.attrs.get("model_config", "null")
 sys.stdout.buffer.write(text.encode() if isinstance(text, str) else text)
 """
 

@@ -97,7 +97,11 @@ class Model(Drawn):
         This runs their code, so it needs ``trust_code=True``. It refuses to replace a different
         op of the same name. Returns the ops by name.
         """
-        return self._backend.carried.register(in_tensorflow=self._backend.format == "SavedModel")
+        owners = [each._backend for each in self.signatures.values()] or [self._backend]
+        ops: dict[str, Op] = {}
+        for backend in dict.fromkeys(owners):  # a bundle has several
+            ops |= backend.carried.register(in_tensorflow=backend.format == "SavedModel")
+        return ops
 
     def _describe(self) -> Card:
         return model_card(self._backend)

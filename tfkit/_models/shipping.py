@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from tfkit._formats.tflite.reader import Operator
 from tfkit._models.backends.base import Backend, users_op
@@ -34,7 +35,7 @@ def with_lowering(op: MissingOp, nodes: Sequence[Operator], carried: Carried) ->
     else:
         is_known = name in decompositions.MODULES and dtypes.isdisjoint(_BEYOND_BUILTINS)
     own, record = users_op(op.name) or users_op(name), carried.find(op.name)
-    is_given = getattr(record, "decomposition", None) or (own and own._body("decomposition"))
+    is_given = (record and record.has_decomposition) or (own and own._body("decomposition"))
     if not (is_known or is_given):
         return op
     advice = "`tfkit lower` can replace it with builtins"
@@ -44,7 +45,7 @@ def with_lowering(op: MissingOp, nodes: Sequence[Operator], carried: Carried) ->
 def has_native_kernel(op: MissingOp, carried: Carried) -> bool:
     """Whether a library can hold it. A carried kernel counts even if it is not trusted yet."""
     if (record := carried.find(op.name)) and record.kind != "bundled":
-        return record.native is not None
+        return record.has_native
     return op.runs_with is not None and not op._needs_python
 
 
@@ -64,6 +65,15 @@ class Route:
     blocked_by: list[str] = field(default_factory=list)
 
 
+def _unless(backend: Any) -> str:
+    """Stock LiteRT has a few custom ops, which a smaller runtime may lack."""
+    if not (names := sorted({node.name for node in backend.file.custom_operators})):
+        return ""
+    can_lower = decompositions.MODULES.keys() >= set(names)
+    then = "needs `tfkit lower` first" if can_lower else "can't run it"
+    return f". A runtime without {', '.join(names)}, from XNNPACK or LiteRT's extras, {then}"
+
+
 def shortest_route(backend: Backend, ops: Sequence[MissingOp]) -> Route:
     path, carried = shlex.quote(str(backend.path)), backend.carried
     has_code = any(record.kind != "bundled" for record in carried.records.values())
@@ -77,7 +87,7 @@ def shortest_route(backend: Backend, ops: Sequence[MissingOp]) -> Route:
     if problem := next(filter(None, problems), carried.problem):
         return Route(None, problem)
     if not ops:
-        return Route("nothing", "copy the file: stock LiteRT runs it as it is")
+        return Route("nothing", "copy the file: stock LiteRT runs it as it is" + _unless(backend))
     left = [op for op in ops if not op.lowerable]
     if not left:
         return Route("lower", "lower it to builtins, and the device needs nothing else", [lower])

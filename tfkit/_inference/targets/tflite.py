@@ -84,7 +84,8 @@ class _Builder:
         self.signature, self.program = signature, Program(f"signature {signature.key}")
         self.operations: dict[str, Operation] = {}
         self.scope = Scope()
-        self.carried = signature._backend.carried.ops()  # stand-ins, unless their code is trusted
+        # These are stand-ins, unless their code is trusted.
+        self.carried = signature._backend.carried.ops(kernels_only=True)
         self.edges: dict[tuple[int, int], Edge] = {}  # by subgraph and tensor index
         self.labels: set[str] = set()
 

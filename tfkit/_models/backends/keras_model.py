@@ -16,6 +16,7 @@ from tfkit._formats.keras_file import KerasFile
 from tfkit._formats.saved_model.reader import SavedModelFile, read_graphs
 from tfkit._models.backends.base import StateChoice
 from tfkit._models.backends.saved_model import SavedModelBackend
+from tfkit._models.carried.keras_ops import providing, record_in
 from tfkit._models.carried.trust import Carried
 from tfkit._runtimes.stderr import import_tensorflow
 
@@ -42,7 +43,7 @@ class KerasBackend(SavedModelBackend):
                 f"{path} holds Python code, in {', '.join(map(repr, layers))}, and Keras runs it "
                 f"as it loads the model; if you trust the file, {_TRUST}"
             )
-        carried = Carried(path, None, trust_code=trust_code)
+        carried = Carried(path, record_in(file.config), trust_code=trust_code)
         self._scratch = _Scratch()
         folder = self._scratch.path / "exported"
         # Keras goes by a file's suffix, and Keras 2 gave HDF5 files the suffix .keras too.
@@ -74,13 +75,17 @@ def _load(path: Path, link: Path, file: KerasFile, carried: Carried, trust_code:
     from tfkit._runtimes.tensorflow.saved_model_writer import quietly
 
     try:
-        with quietly():
+        with quietly(), providing(carried.ops()):
             return keras.saving.load_model(link, compile=False, safe_mode=not trust_code)
     except Error:
         raise
     except Exception as error:  # Keras's refusals are of many classes
         reason = _reason(error).replace(str(link), str(path))
-        raise ModelError(advice if unknown else f"Keras cannot load {path}: {reason}") from error
+        problem = (
+            f"Keras {keras.__version__} cannot load {path}: {reason}. If Keras 2 wrote it, load it "
+            "with the tf_keras package, and export a SavedModel with model.export(folder)"
+        )
+        raise ModelError(advice if unknown else problem) from error
 
 
 def _export(path: Path, model: Any, file: KerasFile, carried: Carried, folder: Path) -> None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfkit._errors import ArgumentError, ModelError
+from tfkit._errors import ArgumentError, Error, ModelError
 from tfkit._formats.model_files import check_fetched
 from tfkit._formats.saved_model.frozen_graph import FrozenGraphFile
 from tfkit._formats.saved_model.graph_def import node_of
@@ -143,8 +143,20 @@ class SavedModelBackend(Backend):
         _register(n for n in self.graph.ops if not catalogue.has(n) and not self.carried.find(n))
         lacking = [op for op in self.missing_ops() if op.runs_with is None]
         if any(op.name in self._needs.ops[signature.key] for op in lacking):
-            raise missing_ops.refusal(str(self.path), lacking)
+            raise missing_ops.refusal(str(self.path), self._with_skeletons(lacking))
         return self._needs
+
+    def _with_skeletons(self, ops: Sequence[MissingOp]) -> list[MissingOp]:
+        """A SavedModel lists its ops' specs, which the user's definitions have to match."""
+        from tfkit._runtimes.tensorflow.saved_model_graph import parse
+
+        about = parse(self.file.serialized(self.graph), self.path).meta_info_def
+        skeletons = {
+            op_def.name: _declaration(op_def)
+            for op_def in about.stripped_op_list.op
+            if not catalogue.has(op_def.name) and not self.carried.find(op_def.name)
+        }
+        return [replace(op, _details=skeletons.get(op.name, "")) for op in ops]
 
     def admitted_graph(self, signature: SignatureInfo) -> Any:
         """A fresh MetaGraphDef without the ops that are missing, if the signature needs none."""
@@ -241,6 +253,18 @@ class SavedModelBackend(Backend):
             return tf.function(named, autograph=False).get_concrete_function(*specs)
 
         return {key: traced(signature) for key, signature in self.signatures.items()}
+
+
+def _declaration(op_def: Any) -> str:
+    from tfkit._spec.op_spec import OpSpec
+
+    try:
+        spec = OpSpec.from_op_def(op_def)
+    except Error:
+        return ""
+    sides = {"inputs": spec.inputs, "outputs": spec.outputs, "attrs": spec.attrs}
+    options = "".join(f", {key}={[*map(str, side)]}" for key, side in sides.items() if side)
+    return f"To define it, put this on a NumPy function:\n  @tfkit.op(name={spec.name!r}{options})"
 
 
 def _register(names: Iterable[str]) -> None:

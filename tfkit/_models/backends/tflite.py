@@ -100,10 +100,10 @@ class LiteBackend(Backend):
         registerers = ()
         if any(op.runs_with == "tensorflow_text" for op in ops):
             registerers = sys.modules["tensorflow_text"].tflite_registrar.SELECT_TFTEXT_OPS
-        kind = kind or ResolvingDelegate
+        kind, own = kind or ResolvingDelegate, self.carried.ops(kernels_only=True)
         return SignatureRunner(
             str(self.path),
-            kind(tensorflow_fallback=self.tensorflow_fallback, own=self.carried.ops()),
+            kind(tensorflow_fallback=self.tensorflow_fallback, own=own),
             default_delegate=self._default_delegate,
             registerers=registerers,
             **(options or {"model_content": bytes(self.file.content)}),
