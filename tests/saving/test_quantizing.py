@@ -1,5 +1,6 @@
 """Post-training quantization of a model with a Python op in its middle."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -79,3 +80,53 @@ def test_a_failed_calibration_says_why(function, samples, error, words, tmp_path
             function, tmp_path / "m.tflite", inputs=INPUTS, quantize="int8", calibration=samples
         )
     assert not list(tmp_path.iterdir())
+
+
+def weight_dtypes(path):
+    """Those of the matrices, in the order in which nodes read them."""
+    nodes = tfkit.load(path).signatures["serving_default"]._operators()
+    made = {index: node for node in nodes for index in node.output_indices}
+    places = {"FULLY_CONNECTED": 1, "GATHER": 0}
+    reads = [
+        (n.inputs[k], n.input_indices[k]) for n in nodes if (k := places.get(n.name)) is not None
+    ]
+    return [str((made[index].inputs[0] if index in made else spec).dtype) for spec, index in reads]
+
+
+@pytest.mark.parametrize(
+    ("quantize", "narrow"), [("int8", "int8"), ("dynamic", "int8"), ("float16", "float16")]
+)
+def test_keep_float_spares_just_the_named_layers(quantize, narrow, tmp_path):
+    keras.utils.set_random_seed(0)
+    dense = [keras.layers.Dense(64, "tanh", name=name) for name in ("middle", "next")]
+    words = [keras.Input((), dtype="int32"), keras.layers.Embedding(64, 64, name="words")]
+    network, ids = (
+        keras.Sequential([*words, *dense, keras.layers.Dense(64, name="head")]),
+        np.arange(64),
+    )
+    options = {"quantize": quantize, "calibration": ids if quantize == "int8" else None}
+    for spared, expected in [
+        (["middle"], [narrow, "float32", narrow, narrow]),
+        (["head", "words"], ["float32", narrow, narrow, "float32"]),
+    ]:
+        path = tfkit.save(network, tmp_path / "m.tflite", keep_float=spared, **options)
+        assert weight_dtypes(path) == expected
+        result = tfkit.load(path).signatures["serving_default"](ids)["head"]
+        np.testing.assert_allclose(result, network(ids), atol=0.02)  # int8 tanh has steps of 1/128
+    with pytest.raises(tfkit.Error, match=r"names 'midle'.*\['middle'"):
+        tfkit.save(network, tmp_path / "m.tflite", keep_float="midle", **options)
+
+
+def test_a_spared_layer_whose_output_is_too_wide_takes_its_reader_along(tmp_path):
+    keras.utils.set_random_seed(0)
+    layers = keras.layers
+    first = [keras.Input((8,)), layers.Dense(8), layers.Activation("exponential", name="blowup")]
+    network = keras.Sequential([*first, layers.Dense(8, "tanh", name="squash"), layers.Dense(2)])
+    options = {"quantize": "int8", "calibration": 3 * ROWS.reshape(-1, 8)[:50]}
+    with pytest.warns(UserWarning, match=r"quantization changes output .* by \d+%"):
+        tfkit.save(network, tmp_path / "m.tflite", **options)
+    with pytest.warns(UserWarning, match=r"\['squash'\] stay float too"):
+        path = tfkit.save(network, tmp_path / "m.tflite", keep_float=["blowup"], **options)
+    assert weight_dtypes(path) == ["int8", "float32", "int8"]
+    (result,) = tfkit.load(path).signatures["serving_default"](ROWS[:, :8]).values()
+    assert np.abs(result - network(ROWS[:, :8])).mean() < 0.1

@@ -213,6 +213,7 @@ def test_variables_start_from_where_they_were(tmp_path):
         (lambda x: tf.reduce_sum(x - tf.reduce_mean(x)), {"x": "float32[?, 999]"}),
         (lambda x: tf.floor(tf.nn.softmax(x) * 1e6), {"x": "float32[?, 999]"}),
         (lambda a, b: tf.concat([a, b], 1), {"a": "float32[?, ?]", "b": "float32[?, ?]"}),
+        (lambda x: tf.cast(x * 255, tf.uint8), ROWS),
         (lambda x: tf.gather([1.0, 2.0], x), {"x": "int32[?]"}),
         (lambda x: tf.quantization.fake_quant_with_min_max_args(x * 3), ROWS),
     ],

@@ -45,7 +45,7 @@ def save(
     calibration : iterable, optional
         For "int8": typical inputs, each a dict of arrays; or such an iterable for each key.
     keep_float : iterable of str, optional
-        For "int8": the layers to leave as float, named as ``compare(layers=True)`` names them.
+        The layers to leave unquantized, named as ``compare(layers=True)`` names them.
     builtins_only : bool
         Whether to replace every Flex and custom node of a .tflite file by LiteRT's own ops, so
         that it runs with nothing installed. An error lists the ops for which that can't be done.
@@ -97,8 +97,8 @@ def _layer_names(keep_float: Any, quantize: str | None) -> list[str]:
     names = list(keep_float) if is_several else [keep_float] * (keep_float is not None)
     if not all(isinstance(name, str) for name in names):
         raise ArgumentError(f"keep_float takes layers' names, as in ['dense_1'], not {names!r:.80}")
-    if names and quantize != "int8":
-        raise ArgumentError("keep_float= goes with quantize='int8' and calibration=")
+    if names and not quantize:
+        raise ArgumentError("keep_float= goes with quantize=; without that, every layer is float")
     return names
 
 

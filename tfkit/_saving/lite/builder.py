@@ -11,13 +11,14 @@ from tfkit._errors import ModelError
 from tfkit._formats.tflite.reader import TfliteFile
 from tfkit._lowering.rewriting import Rewritten
 from tfkit._runtimes.litert.converter import BadConversion
-from tfkit._saving.lite.float_layers import tensors_of_layers
+from tfkit._saving.lite.float_layers import readers_of_layers, tensors_of_layers, with_float_weights
 from tfkit._saving.lite.isolation import NO_LIMIT, Isolated
 from tfkit._saving.lite.kept_nodes import PLUMBING, can_keep
 from tfkit._saving.lite.routes import Route, find_route
-from tfkit._saving.lite.verifier import Loss, Verifier
+from tfkit._saving.lite.verifier import LARGE_LOSS, Loss, Verifier
 
 _USUAL_LOSS = 0.03  # a larger one may hide a fault, which the float file would show
+_MOST_READERS = 4  # in a row, to look at beyond a layer that is kept float
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Built:
     route: Route
     loss: Loss
     exact: bytes | None  # the file before quantization, if that was made
+    also_float: Collection[str] = ()  # layers beyond those that the user named
     lowering: Rewritten | None = None
 
 
@@ -92,17 +94,38 @@ class Builder:
         )
 
     def _by(self, route: Route) -> Built:
-        content = self._convert(route, self._quantize)
-        exact = content if self._quantize in (None, "int8") else None
-        if exact:
-            self._verifier.verify(exact)
-        if self._quantize == "int8":
-            spared = tensors_of_layers(TfliteFile(content), self._keep_float)
-            content = self._conversion.call("the quantizer", NO_LIMIT, "to_int8", content, spared)
-        loss = self._verifier.loss(content) if self._quantize else Loss()
-        if exact is None and loss.share > _USUAL_LOSS:
-            self._verifier.verify(exact := self._convert(route, None))
+        content, exact = self._convert(route, self._quantize), None
+        if self._quantize in (None, "int8"):
+            self._verifier.verify(content)
+            built = Built(content, route, Loss(), content)
+            return self._in_int8(built) if self._quantize else built
+        if self._keep_float:
+            exact = self._convert(route, None)
+            content = with_float_weights(content, exact, self._keep_float)
+        if (loss := self._verifier.loss(content)).share > _USUAL_LOSS:
+            self._verifier.verify(exact := exact or self._convert(route, None))
         return Built(content, route, loss, exact)
+
+    def _in_int8(self, calibrated: Built) -> Built:
+        """A layer whose output is too wide for int8 is only helped if its readers are spared."""
+        file = TfliteFile(calibrated.content)
+
+        def sparing(more: list[str]) -> Built:
+            step = (
+                "to_int8",
+                calibrated.content,
+                tensors_of_layers(file, [*self._keep_float, *more]),
+            )
+            content = self._conversion.call("the quantizer", NO_LIMIT, *step)
+            loss = self._verifier.loss(content)
+            return replace(calibrated, content=content, loss=loss, also_float=more)
+
+        built, more = sparing([]), list[str]()
+        for _ in range(_MOST_READERS if self._keep_float and built.loss.share > LARGE_LOSS else 0):
+            more = more + readers_of_layers(file, [*self._keep_float, *more])
+            if (wider := sparing(more)).loss.share < built.loss.share / 2:
+                return wider
+        return built
 
     def _convert(self, route: Route, quantize: str | None) -> bytes:
         start, doing = time.monotonic(), "calibration" if quantize == "int8" else "the converter"

@@ -17,12 +17,11 @@ from tfkit._formats.carried_ops import CarriedOp
 from tfkit._formats.tflite.reader import TfliteFile
 from tfkit._lowering.rewriting import Rewritten, rewrite
 from tfkit._models.api import load
-from tfkit._models.backends.tflite_nodes import custom_node
+from tfkit._models.backends.tflite_nodes import choose_kernels
 from tfkit._models.carried.records import build_op, tensorflow_name
 from tfkit._models.sample_inputs import Arrays, NoValidInput, Sample
 from tfkit._models.signature import Signature
 from tfkit._ops.delegate.api import ResolvingDelegate
-from tfkit._ops.delegate.choice import choose
 from tfkit._ops.op import Op
 from tfkit._runtimes.litert import converter
 from tfkit._runtimes.litert.converter import BadConversion
@@ -155,10 +154,10 @@ class Conversion:
         try:
             yield Candidate(file, lambda: ResolvingDelegate(tensorflow_fallback=True, own=own))
         except BadConversion:
-            for node in file.operators_from(file.signatures[key].subgraph):
-                choice = node.custom_name and choose(custom_node(node), own=own)
-                if choice and choice.runner == "nobody":
-                    reason = f"no kernel here runs {node.name}, since {choice.reasons[-1]}"
+            nodes = [n for n in file.operators_from(file.signatures[key].subgraph) if n.custom_name]
+            for node, choice in choose_kernels(nodes, own=own).items():
+                if choice.runner == "nobody":
+                    reason = f"no kernel here runs {node.custom_name}, since {choice.reasons[-1]}"
                     raise Unverifiable(reason) from None
             raise
 

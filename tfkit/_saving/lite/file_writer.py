@@ -27,12 +27,10 @@ from tfkit._saving.lite.calibration import write_samples
 from tfkit._saving.lite.conversion import Job
 from tfkit._saving.lite.isolation import isolated
 from tfkit._saving.lite.rewriter import Rewriter
-from tfkit._saving.lite.verifier import Verifier
+from tfkit._saving.lite.verifier import LARGE_LOSS, Verifier
 from tfkit._saving.signatures import find_endpoints
 from tfkit._spec import catalogue
 from tfkit._user_code import notice
-
-_LARGE_LOSS = 0.25
 
 
 @dataclass(frozen=True)
@@ -134,7 +132,12 @@ def _on_verifying(verifier: Verifier, built: Built, used: list[Op]) -> Iterator[
             f"signature {key!r} is unverified{doubt}. Try the file on inputs of your own with "
             "tfkit.compare; verify=False silences this"
         )
-    if built.loss.share > _LARGE_LOSS:
+    if built.also_float:
+        yield (
+            f"{list(built.also_float)} stay float too, since they read what keep_float names, "
+            "and int8 can't hold that"
+        )
+    if built.loss.share > LARGE_LOSS:
         size = f"by {built.loss.share:.0%}" if built.loss.share < 100 else "beyond recognition"
         yield (
             f"quantization changes output {built.loss.output!r} {size}; to find the layer, use "

@@ -88,8 +88,8 @@ class Reference:
     def verify(self, key: str, candidate: Candidate, samples: list[Sample]) -> None:
         """Raises BadConversion unless the file matches, with XNNPACK and without."""
         problem = self._problem(key, candidate, samples)
-        if problem and _hides_nan(key, candidate, samples):
-            # Runtimes may differ in what they make of a NaN, as an argmax over logarithms does.
+        if problem and _is_undefined(key, candidate, samples):
+            # Signed inputs are outside the domain of, say, an argmax over logarithms.
             with contextlib.suppress(Exception):
                 samples = self._run([_positive(each.inputs) for each in samples])
             problem = self._problem(key, candidate, samples)
@@ -153,18 +153,24 @@ def _has_nan(array: Array) -> bool:
     return is_inexact(array) and bool(np.isnan(widened(array)).any())
 
 
-def _hides_nan(key: str, candidate: Candidate, samples: Sequence[Sample]) -> bool:
-    """Whether a NaN arises inside the file. One in an output that shouldn't have it is a fault."""
+def _is_undefined(key: str, candidate: Candidate, samples: Sequence[Sample]) -> bool:
+    """Whether the file meets what each runtime may treat in its own way: a NaN, or a float that is
+    cast to an integer type too narrow for it. A NaN in an output that should have none is a fault.
+    """
     runner = candidate.runner(default_delegate=False, experimental_preserve_all_tensors=True)
     subgraph = candidate.file.signatures[key].subgraph
-    written = [i for node in candidate.file.operators(subgraph) for i in node.output_indices]
+    read = functools.partial(read_output, runner._interpreter, subgraph=subgraph)
     results, found = candidate.run(key, [each.inputs for each in samples], runner), False
     for sample, outputs in zip(samples, results, strict=True):
         if any(_has_nan(outputs[name]) > _has_nan(y) for name, y in sample.outputs.items()):
             return False
-        for index in written:
+        for node in candidate.file.operators(subgraph):
             with contextlib.suppress(ValueError):  # a handle
-                found = found or _has_nan(read_output(runner._interpreter, index, subgraph))
+                written = [*map(read, node.output_indices)]
+                found = found or any(map(_has_nan, written))
+                if node.name == "CAST" and written[0].dtype.kind in "iu":
+                    floats = read(node.input_indices[0])
+                    found = found or (is_inexact(floats) and (np.trunc(floats) != written[0]).any())
     return found
 
 

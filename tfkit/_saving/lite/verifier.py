@@ -14,6 +14,7 @@ from tfkit._saving.lite.isolation import Crashed, Isolated
 from tfkit._saving.lite.reference import Unverifiable
 from tfkit._saving.signatures import Endpoint
 
+LARGE_LOSS = 0.25
 _PATIENCE = 20  # seconds for one call, beyond what the model's size accounts for
 
 
