@@ -40,7 +40,8 @@ def _eliminate(a: Tensor) -> tuple[Tensor, Tensor]:
 
     def step(k: Tensor, a: Tensor, pivots: Tensor) -> tuple[Tensor, Tensor]:
         here = tf.equal(rows, k)
-        candidates = tf.where(rows >= k, tf.abs(tf.gather(a, k, axis=2)), -1.0)
+        magnitudes = tf.abs(tf.gather(a, k, axis=2))
+        candidates = unless(magnitudes, (is_nan(magnitudes), math.inf), (rows < k, -1.0))
         best = column(tf.argmax(candidates, 1, tf.int32))
         a = tf.gather(
             a, tf.where(here, best, tf.where(tf.equal(rows, best), k, rows)), batch_dims=1
@@ -76,6 +77,7 @@ def log_matrix_determinant(input: Tensor) -> tuple[Tensor, Tensor]:
     is_singular = tf.reduce_sum(ones_where(tf.equal(pivots, 0)), 1) > 0
     sign = 1 - 2 * (tf.reduce_sum(ones_where(pivots < 0), 1) % 2)
     total = tf.reduce_sum(tf.math.log(tf.abs(pivots)), 1)
+    sign = unless(sign, (is_nan(total), total))
     results = unless(sign, (is_singular, 0.0)), unless(total, (is_singular, -math.inf))
     sign, total = (tf.cast(tf.reshape(y, outer), input.dtype) for y in results)
     return sign, total

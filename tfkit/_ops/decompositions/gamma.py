@@ -60,7 +60,8 @@ def digamma(x: Tensor) -> Tensor:
         y -= 1 / (a + k)
     angle = math.pi * (x - tf.round(x))
     y = tf.where(x < 0, y - math.pi * tf.cos(angle) / tf.sin(angle), y)
-    return unless(y, (x > LARGEST, x), ((x <= 0) & tf.equal(x, tf.round(x)), math.nan))
+    is_pole = (x < 0) & tf.equal(x, tf.round(x))
+    return unless(y, (x > LARGEST, x), (is_pole, math.nan), (tf.equal(x, 0), -math.inf))
 
 
 def _continued_fraction(start: Tensor, term: Callable[[Tensor], tuple[Tensor, Tensor]]) -> Tensor:
@@ -97,7 +98,7 @@ def _incomplete_gamma(a: Tensor, x: Tensor, *, upper: bool) -> Tensor:
     part = factor * tf.where(is_large, a / fraction, series)
     y = tf.where(is_large, part, 1 - part) if upper else tf.where(is_large, 1 - part, part)
     is_valid = (a > 0) & (x >= 0)
-    return unless(y, (x > LARGEST, 1.0 - upper), (x <= 0, 0.0 + upper), (~is_valid, math.nan))
+    return unless(y, (x > LARGEST, 1.0 - upper), ((x <= 0) | (a > LARGEST), 0.0 + upper), (~is_valid, math.nan))
 
 
 @decomposes("Igamma")
