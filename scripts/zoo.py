@@ -15,6 +15,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+sys.path.pop(0)  # or `zoo` would be this file
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
 from zoo.cases import CASES

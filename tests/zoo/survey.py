@@ -1,8 +1,7 @@
 """Saves a case of the zoo for a device, and holds the file against TensorFlow."""
 
-import contextlib
-import io
 import re
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,7 +35,7 @@ def survey(name: str, folder: Path) -> Verdict:
     path = folder / f"{name}.tflite"
     program, specs = CASES[name].build()
     examples = _examples(name, specs)
-    with contextlib.redirect_stderr(io.StringIO()):  # remarks and progress bars
+    with warnings.catch_warnings(action="ignore"):
         try:
             tfkit.save(program, path, inputs=specs, builtins_only=True)
         except tfkit.ModelError as error:
@@ -56,9 +55,19 @@ def _examples(name, specs):
     """Inputs and TensorFlow's outputs, from a second copy of the model, as one may have state."""
     program, _ = CASES[name].build()
     function = tf.function(lambda inputs: program(**inputs), input_signature=[specs])
+    function = function.get_concrete_function()
     rng = np.random.default_rng(1)
     samples = [CASES[name].sample(rng, batch) for batch in BATCHES]
-    return [(x, {key: np.asarray(y) for key, y in function(x).items()}) for x in samples]
+    return [
+        (
+            x,
+            {
+                key: np.asarray(y)
+                for key, y in function(tf.nest.map_structure(tf.constant, x)).items()
+            },
+        )
+        for x in samples
+    ]
 
 
 def _with_native_kernels(program, specs, path, examples, ops, refusal) -> Verdict:

@@ -9,7 +9,7 @@ import tensorflow as tf
 from support import run_python
 
 import tfkit
-from tfkit._arrays.closeness import Tolerance, difference, is_inexact
+from tfkit._arrays.closeness import Tolerance, difference
 from tfkit._checking.check.probes import OpTrials
 from tfkit._checking.samples.search import Search
 from tfkit._checking.samples.space import Space
@@ -46,3 +46,53 @@ def accepted_samples(op, most):
         search.cover()
     found = [(sample, outcome.outputs) for sample, outcome in search.trials if outcome.ok]
     return found[:: len(found) // most + 1]
+
+
+# These have tests of their own only.
+NOT_COMPARED = {
+    # The search finds no input that TensorFlow accepts.
+    *(f"NonMaxSuppressionV{version}" for version in (2, 3, 4, 5)),
+    *("ImageProjectiveTransformV2", "ImageProjectiveTransformV3", "MatrixDiagV3"),
+    *("RaggedTensorToTensor", "StridedSlice"),
+    # TensorFlow's result is arbitrary in part: signs, ties, or memory that it never wrote.
+    *("Svd", "SelfAdjointEigV2", "CombinedNonMaxSuppression", "Cholesky"),
+    # Nearly singular matrices are generated, which magnify rounding.
+    *("MatrixInverse", "MatrixSolve"),
+}
+NOT_FINITE = ("NaN", "infinities")
+# Kinds of input for which TensorFlow's own result is an accident of its order of operations.
+LEFT_OUT = {
+    **dict.fromkeys(["AdjustHue", "AdjustSaturation", "Qr"], NOT_FINITE),
+    **dict.fromkeys(["CTCGreedyDecoder", "CumulativeLogsumexp", "MaxPoolWithArgmax"], ("NaN",)),
+    **dict.fromkeys(["Igamma", "Igammac"], ("large values",)),
+    "DepthwiseConv2dNative": ("infinities", "large values"),
+}
+IN_CI = {"Atanh", "Cumprod", "FloorDiv"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[] if name in IN_CI else [pytest.mark.slow])
+        for name in TENSORFLOWS
+        if name not in NOT_COMPARED
+    ],
+)
+def test_on_the_inputs_that_check_generates(name):
+    op, body, compared = tfkit.get_op(name), Decomposition(bundled_decomposition(name)), 0
+    for sample, expected in accepted_samples(op, most=60):
+        # Empty inputs are tested as converted: TensorFlow refuses some of the steps on them.
+        if sample.label in LEFT_OUT.get(name, ()) or not all(x.size for x in sample.inputs):
+            continue
+        if not sample.attrs.get("incompatible_shape_error", True):
+            continue
+        try:
+            outputs = body.apply(op.spec, [*map(tf.constant, sample.inputs)], sample.attrs)
+        except Declined:
+            continue
+        for y, wanted in zip(outputs, expected, strict=True):
+            actual = np.asarray(y, object if wanted.dtype == object else None)
+            found = difference(wanted, actual, Tolerance(inputs=sample.inputs))
+            assert found.verdict != "different", (found, sample)
+        compared += 1
+    assert compared >= 5

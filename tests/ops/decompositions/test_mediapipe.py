@@ -49,7 +49,8 @@ def assert_lowers(content, x, atol=1e-6):
 
 
 @pytest.mark.parametrize(
-    ("padding", "window", "size"), [(SAME, (2, 3), (6, 12)), (SAME, (3, 4), (6, 12)), (VALID, (3, 4), (7, 13))]
+    ("padding", "window", "size"),
+    [(SAME, (2, 3), (6, 12)), (SAME, (3, 4), (6, 12)), (VALID, (3, 4), (7, 13))],
 )
 def test_transposed_convolution(padding, window, size):
     x = draw(2, 3, 4, 5)

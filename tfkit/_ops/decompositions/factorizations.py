@@ -117,7 +117,7 @@ def self_adjoint_eig(input: Tensor, *, compute_v: bool) -> tuple[Tensor, Tensor]
     shift = 1.5 * tf.sqrt(tf.reduce_sum(a * a, [1, 2], keepdims=True))
     _, v = _orthogonalize(a + shift * identities(*sizes(a)))
     e, v = _descending(-tf.reduce_sum(tf.matmul(v, a) * v * scale, 2), v)
-    v = unbatch(v, outer) if compute_v else tf.zeros([])
+    v = unbatch(v, outer) if compute_v else tf.zeros([0])
     return tf.cast(unbatch(-e, outer), input.dtype), tf.cast(v, input.dtype)
 
 
@@ -133,7 +133,7 @@ def svd(input: Tensor, *, compute_uv: bool, full_matrices: bool) -> tuple[Tensor
     n = smaller(short, long)
     s = tf.slice(s, [0, 0], [count, n]) * tf.squeeze(scale, 2)
     if not compute_uv:
-        return tf.cast(unbatch(s, outer), input.dtype), *[tf.zeros([], input.dtype)] * 2
+        return tf.cast(unbatch(s, outer), input.dtype), *[tf.zeros([0], input.dtype)] * 2
     # QR makes unit vectors of the columns, and supplies those that a low rank leaves open.
     u, r = _householder(a, long if full_matrices else n)
     diagonal = tf.reduce_sum(r * identities(*sizes(r)), 2)

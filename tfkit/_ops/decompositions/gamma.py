@@ -98,7 +98,12 @@ def _incomplete_gamma(a: Tensor, x: Tensor, *, upper: bool) -> Tensor:
     part = factor * tf.where(is_large, a / fraction, series)
     y = tf.where(is_large, part, 1 - part) if upper else tf.where(is_large, 1 - part, part)
     is_valid = (a > 0) & (x >= 0)
-    return unless(y, (x > LARGEST, 1.0 - upper), ((x <= 0) | (a > LARGEST), 0.0 + upper), (~is_valid, math.nan))
+    return unless(
+        y,
+        (x > LARGEST, 1.0 - upper),
+        ((x <= 0) | (a > LARGEST), 0.0 + upper),
+        (~is_valid, math.nan),
+    )
 
 
 @decomposes("Igamma")
