@@ -111,3 +111,41 @@ def test_scans(agrees, exclusive, reverse):
 
 def test_integer_running_products_wrap(agrees):
     agrees("Cumprod", [{"x": draw(700, 2, dtype="int64") | 1}], axis=-2)
+
+
+def test_remainders_toward_zero(agrees):
+    x, y = integers("int64"), integers("int64", 1)
+    agrees("TruncateMod", pairs(x, np.where(np.abs(y) < 2, 3, y)))
+    agrees("TruncateMod", pairs(draw(50, style="large"), draw(50)))
+
+
+def test_powers_and_limits(agrees):
+    agrees("Pow", [{"x": integers("int64")}], y=np.int64(5))
+    agrees("Pow", [{"x": draw(9, dtype="complex64")}], y=np.complex64(2))
+    declines("Pow", "positive integer", {"x": draw(9, dtype="complex64")}, y=np.complex64(0.5))
+    agrees("Relu6", [{"features": integers("int64")}])
+    agrees("ClipByValue", [{"t": all_styles()}], clip_value_min=F(0), clip_value_max=F(6))
+
+
+def test_other_reductions(agrees):
+    agrees("Mean", [{"input": draw(3, 5, dtype="complex64")}], axis=1, atol=1e-7)
+    agrees("EuclideanNorm", [{"input": draw(3, 5)}], axis=[0], keep_dims=True)
+    agrees("Cumsum", [{"x": integers("uint8")}], axis=0, reverse=True)
+
+
+def test_a_product_of_rank_7(agrees):
+    sample = {"x": draw(2, 1, 2, 3, 1, 2, 4), "y": draw(3, 1, 1, 2, 5, 4)}
+    agrees("BatchMatMulV2", [sample], adj_y=True, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("bii->b", [(2, 3, 3)]),
+        ("...ij,...jk->k...i", [(2, 1, 3, 4), (5, 4, 2)]),
+        ("abca,dbe->ec", [(2, 3, 4, 2), (5, 3, 2)]),
+        ("bi,bj->jbi", [(2, 3), (2, 4)]),
+    ],
+)
+def test_einsum(agrees, equation, shapes):
+    agrees("Einsum", [{"inputs": [draw(*shape) for shape in shapes]}], equation=equation, atol=1e-6)

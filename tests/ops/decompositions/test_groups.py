@@ -135,3 +135,16 @@ def test_greedy_ctc(agrees, merge, blank):
         {"inputs": draw(3, 2, 5), "sequence_length": I([0, 0])},
     ]
     agrees("CTCGreedyDecoder", samples, merge_repeated=merge, blank_index=blank)
+
+
+def test_sums_of_large_integers(agrees):
+    data = draw(2, 3, 2, dtype="int64") + 2**50
+    sample = {"data": data, "segment_ids": [[2, -1, 0], [2, 2, 0]]}
+    agrees("UnsortedSegmentSum", [sample], num_segments=4)
+    agrees("SegmentSum", [{"data": data[0], "segment_ids": [1, 1, 3]}])
+
+
+def test_in_top_k(agrees):
+    predictions = draw(12, 5, style="halves")
+    predictions[0, 3] = np.nan
+    agrees("InTopKV2", [{"predictions": predictions, "targets": I(range(12)) % 7}], k=2)

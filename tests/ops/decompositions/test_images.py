@@ -159,3 +159,16 @@ def test_colors(agrees):
         ("AdjustContrastv2", "contrast_factor", [1.5]),
     ):
         agrees(op, [sample | {name: F(v)} for sample in samples for v in values], **CLOSE)
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+def test_patches_of_volumes(agrees, padding):
+    options = {"ksizes": [1, 3, 2, 2, 1], "strides": [1, 2, 1, 3, 1], "padding": padding}
+    agrees("ExtractVolumePatches", images("input", [(2, 5, 4, 7, 2)]), **options)
+
+
+@pytest.mark.parametrize(("corners", "centers"), [(False, False), (True, False), (False, True)])
+def test_resizing_integers(agrees, corners, centers):
+    options = {"size": [13, 3], "align_corners": corners, "half_pixel_centers": centers}
+    agrees("ResizeNearestNeighbor", images("images", SHAPES[:3], dtype="int64"), **options)
+    agrees("ResizeBilinear", images("images", SHAPES[:3], dtype="uint8"), **options, **CLOSE)

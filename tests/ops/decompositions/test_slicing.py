@@ -91,3 +91,29 @@ def test_diagonals(agrees, k, align):
     harness.agrees(
         "batch", "MatrixDiagV3", samples, num_rows=-1, num_cols=-1, padding_value=F(9), **options
     )
+
+
+def test_joining_and_splitting(agrees):
+    x, y = (draw(2, 6, dtype="complex64", seed=seed) for seed in (0, 1))
+    agrees("ConcatV2", [{"values": [x, y]}], axis=-1)
+    agrees("Pack", [{"values": [x, y]}], axis=1)
+    agrees("Split", [{"value": x}], axis=1, num_split=3)
+    agrees("SplitV", [{"value": x}], size_splits=[1, -1, 2], axis=-1, num_split=3)
+    agrees("Unpack", [{"value": x}], num=2, axis=-2)
+    agrees("Tile", [{"input": x}], multiples=[2, 3])
+    agrees("GatherNd", [{"params": x}], indices=[[1, 5], [0, 2]])
+    agrees("ConjugateTranspose", [{"x": x}], perm=[1, 0])
+    agrees("ShapeN", [{"input": [x, y[0]]}])
+
+
+@pytest.mark.parametrize("mode", ["REFLECT", "SYMMETRIC"])
+def test_mirror_pad(agrees, mode):
+    agrees("MirrorPad", [{"input": draw(4, 5, dtype="bool")}], paddings=[[0, 3], [2, 1]], mode=mode)
+
+
+def test_blocks(agrees):
+    widths = [[1, 0], [0, 0], [2, 1]]
+    samples = [{"input": draw(n, 3, 6, 5, 2)} for n in (2, 1)]
+    agrees("SpaceToBatchND", samples, block_shape=[2, 3, 4], paddings=widths)
+    samples = [{"input": draw(24 * n, 2, 3, 2, 2)} for n in (2, 1)]
+    agrees("BatchToSpaceND", samples, block_shape=[2, 3, 4], crops=widths)

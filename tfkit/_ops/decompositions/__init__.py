@@ -13,12 +13,13 @@ from typing import Any, TypeVar
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _OPS = {
-    "arithmetic": "Abs Add AddV2 ArgMax ArgMin BatchMatMulV2 Equal FloorDiv FloorMod Greater "
-    "GreaterEqual Less LessEqual MatMul Max Maximum Min Minimum Mul Neg NotEqual RealDiv Sign "
-    "Square Sub Sum",
+    "arithmetic": "Abs Add AddV2 ArgMax ArgMin ClipByValue Cumsum Equal EuclideanNorm FloorDiv "
+    "FloorMod Greater GreaterEqual Less LessEqual Max Maximum Mean Min Minimum Mul Neg NotEqual "
+    "Pow RealDiv Relu6 Sign Square Sub Sum TruncateMod",
     "bits": "BitwiseAnd BitwiseOr BitwiseXor Invert LeftShift RightShift",
+    "blocks": "BatchToSpaceND SpaceToBatchND",
     "color": "AdjustContrastv2 AdjustHue AdjustSaturation HSVToRGB RGBToHSV",
-    "complex_numbers": "Angle Complex Conj Exp",
+    "complex_numbers": "Angle Complex Conj ConjugateTranspose Exp",
     "diagonals": "MatrixDiagPartV3 MatrixDiagV3 MatrixSetDiagV3",
     "elementary": "Acos Acosh Asin Asinh Atan Atanh Cosh Expm1 Log1p Sinh Tan",
     "elimination": "Cholesky Cross LogMatrixDeterminant MatrixDeterminant MatrixInverse "
@@ -27,30 +28,33 @@ _OPS = {
     "fourier": "FFT FFT2D FFT3D IFFT IFFT2D IFFT3D IRFFT IRFFT2D IRFFT3D RFFT RFFT2D RFFT3D",
     "gamma": "Betainc Digamma Igamma Igammac Lgamma",
     "mediapipe": "Convolution2DTransposeBias MaxPoolingWithArgmax2D MaxUnpooling2D",
+    "products": "BatchMatMulV2 Einsum MatMul",
     "ragged": "CTCGreedyDecoder RaggedRange RaggedTensorToTensor",
-    "resizing": "ResizeArea ResizeBicubic ScaleAndTranslate",
+    "resizing": "ResizeArea ResizeBicubic ResizeBilinear ResizeNearestNeighbor ScaleAndTranslate",
     "scans": "Cumprod CumulativeLogsumexp",
-    "searching": "HistogramFixedWidth LowerBound UniqueWithCounts UpperBound",
+    "searching": "HistogramFixedWidth InTopKV2 LowerBound UniqueWithCounts UpperBound",
     "segments": "Bincount DenseBincount DynamicPartition RaggedBincount SegmentMax SegmentMean "
-    "SegmentMin SegmentProd SparseSegmentMean SparseSegmentSqrtN SparseSegmentSum "
-    "TensorScatterMax TensorScatterMin TensorScatterSub",
-    "slicing": "ConcatV2 GatherV2 Pack Pad PadV2 ReverseV2 Roll SelectV2 ShapeN Slice StridedSlice "
-    "Transpose",
+    "SegmentMin SegmentProd SegmentSum SparseSegmentMean SparseSegmentSqrtN SparseSegmentSum "
+    "TensorScatterMax TensorScatterMin TensorScatterSub UnsortedSegmentSum",
+    "slicing": "ConcatV2 EnsureShape GatherNd GatherV2 Identity MirrorPad Pack Pad PadV2 "
+    "ReverseV2 Roll SelectV2 ShapeN Slice Split SplitV StridedSlice Tile Transpose Unpack",
     "special": "BesselI0 BesselI0e BesselI1 BesselI1e Erf Erfc Erfinv Ndtri",
     "suppression": "CombinedNonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3 "
     "NonMaxSuppressionV4 NonMaxSuppressionV5",
     "warping": "CropAndResize ImageProjectiveTransformV2 ImageProjectiveTransformV3",
-    "windows": "AvgPool3D DepthwiseConv2dNative Dilation2D ExtractImagePatches MaxPool3D "
-    "MaxPoolWithArgmax",
+    "windows": "AvgPool3D DepthwiseConv2dNative Dilation2D ExtractImagePatches "
+    "ExtractVolumePatches MaxPool3D MaxPoolWithArgmax",
 }
 MODULES = {op: module for module, ops in _OPS.items() for op in ops.split()}
 
 _UNCHECKED = {
     "MatrixInverse MatrixSolve": "a singular matrix gives huge numbers, inf or nan",
-    "FloorDiv FloorMod": "an integer divided by zero gives an arbitrary number",
+    "EnsureShape": "a tensor of another shape passes",
+    "UnsortedSegmentSum": "a segment id out of range is ignored",
+    "FloorDiv FloorMod TruncateMod": "an integer divided by zero gives an arbitrary number",
     "Bincount DenseBincount RaggedBincount": "a negative value is left uncounted",
-    "SegmentMax SegmentMean SegmentMin SegmentProd SparseSegmentMean SparseSegmentSqrtN "
-    "SparseSegmentSum": "segment ids that are negative or out of order are accepted",
+    "SegmentMax SegmentMean SegmentMin SegmentProd SegmentSum SparseSegmentMean "
+    "SparseSegmentSqrtN SparseSegmentSum": "negative or unsorted segment ids are accepted",
     "TensorScatterMax TensorScatterMin TensorScatterSub": "an index out of range is ignored",
     "DynamicPartition": "a row whose partition is out of range is dropped",
     "HistogramFixedWidth": "nan, or an empty range, gives arbitrary counts",

@@ -7,9 +7,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfkit._ops.decompositions import decomposes
+from tfkit._ops.decompositions import Declined, decomposes
 from tfkit._ops.decompositions._dtypes import floats, from_parts, parts, widened
-from tfkit._ops.decompositions._shapes import Tensor, constant, repeat, sizes
+from tfkit._ops.decompositions._floats import with_sign_of
+from tfkit._ops.decompositions._shapes import Tensor, constant
 
 
 def _in_wider_dtype(function: Callable[..., Tensor], *xs: Tensor) -> Tensor:
@@ -85,6 +86,45 @@ def floor_div(x: Tensor, y: Tensor) -> Tensor:
     return _in_wider_dtype(_long_division if is_long else tf.math.floordiv, x, y)
 
 
+@decomposes("TruncateMod")
+def truncate_mod(x: Tensor, y: Tensor) -> Tensor:
+    def remainder(x: Tensor, y: Tensor) -> Tensor:
+        if x.dtype.is_floating:
+            return with_sign_of(x, tf.abs(x) % tf.abs(y))
+        rest = x % y
+        return tf.where(tf.not_equal(rest, 0) & tf.not_equal(x < 0, y < 0), rest - y, rest)
+
+    return _in_wider_dtype(remainder, x, y)
+
+
+@decomposes("Pow")
+def power(x: Tensor, y: Tensor) -> Tensor:
+    """By repeated squaring, for a constant exponent."""
+    if x.dtype.is_floating:
+        return _in_wider_dtype(tf.pow, x, y)
+    exponent = constant(y, "y")
+    if isinstance(exponent, list) or exponent != (n := int(abs(exponent))) or n == 0:
+        raise Declined(f"in {x.dtype.name} its exponent must be one positive integer")
+    result = x
+    for bit in f"{n:b}"[1:]:
+        result = mul(square(result), x) if bit == "1" else square(result)
+    return result
+
+
+@decomposes("ClipByValue")
+def clip_by_value(t: Tensor, clip_value_min: Tensor, clip_value_max: Tensor) -> Tensor:
+    def clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        x = tf.where(x > high, high, x)  # MINIMUM and MAXIMUM could become a Relu6 again
+        return tf.where(x < low, low, x)
+
+    return _in_wider_dtype(clip, t, clip_value_min, clip_value_max)
+
+
+@decomposes("Relu6")
+def relu6(features: Tensor) -> Tensor:
+    return clip_by_value(features, *(tf.constant(limit, features.dtype) for limit in (0, 6)))
+
+
 @decomposes("Abs")
 def absolute(x: Tensor) -> Tensor:
     return _in_wider_dtype(lambda x: tf.maximum(x, -x) if x.dtype.is_integer else tf.abs(x), x)
@@ -146,6 +186,24 @@ def reduce_sum(input: Tensor, reduction_indices: Tensor, *, keep_dims: bool) -> 
     return _linear(lambda x: tf.reduce_sum(x, reduction_indices, keep_dims), input)
 
 
+@decomposes("Mean")
+def reduce_mean(input: Tensor, reduction_indices: Tensor, *, keep_dims: bool) -> Tensor:
+    if input.dtype.is_integer:
+        raise Declined(f"builtins round a mean of {input.dtype.name} differently")
+    return _linear(lambda x: tf.reduce_mean(x, reduction_indices, keep_dims), input)
+
+
+@decomposes("EuclideanNorm")
+def euclidean_norm(input: Tensor, reduction_indices: Tensor, *, keep_dims: bool) -> Tensor:
+    x = floats(input)
+    return tf.cast(tf.sqrt(tf.reduce_sum(x * x, reduction_indices, keep_dims)), input.dtype)
+
+
+@decomposes("Cumsum")
+def cumsum(x: Tensor, axis: Tensor, *, exclusive: bool, reverse: bool) -> Tensor:
+    return _linear(lambda x: tf.cumsum(x, tf.cast(axis, tf.int32), exclusive, reverse), x)
+
+
 @decomposes("Max")
 def reduce_max(input: Tensor, reduction_indices: Tensor, *, keep_dims: bool) -> Tensor:
     y = tf.reduce_max(widened(input), reduction_indices, keep_dims)
@@ -174,40 +232,3 @@ def arg_max(input: Tensor, dimension: Tensor, *, output_type: Any) -> Tensor:
 @decomposes("ArgMin")
 def arg_min(input: Tensor, dimension: Tensor, *, output_type: Any) -> Tensor:
     return _first_extreme(input, dimension, output_type, largest=False)
-
-
-def _real_product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
-    if a.dtype.is_floating:
-        return tf.matmul(a, b, transpose_a, transpose_b)
-    # No builtin multiplies integer matrices, so this adds up columns times rows.
-    a = tf.linalg.matrix_transpose(a) if transpose_a else a
-    b = tf.linalg.matrix_transpose(b) if transpose_b else b
-
-    def add_term(k: Tensor, total: Tensor) -> list[Tensor]:
-        return [total + tf.gather(a, [k], axis=-1) * tf.gather(b, [k], axis=-2)]
-
-    zeros = tf.zeros([*sizes(a)[:-1], 1], a.dtype) + tf.zeros(
-        [*sizes(b)[:-2], 1, sizes(b)[-1]], a.dtype
-    )
-    return repeat(sizes(a)[-1], add_term, zeros)[0]
-
-
-def _product(x: Tensor, y: Tensor, flip_x: bool, flip_y: bool, *, conjugate: bool) -> Tensor:
-    def times(a: Tensor, b: Tensor) -> Tensor:
-        return _real_product(a, b, flip_x, flip_y)
-
-    if not x.dtype.is_complex:
-        return _in_wider_dtype(times, x, y)
-    (a, b), (c, d) = parts(x), parts(y)
-    b, d = -b if conjugate and flip_x else b, -d if conjugate and flip_y else d
-    return from_parts(times(a, c) - times(b, d), times(a, d) + times(b, c))
-
-
-@decomposes("MatMul")
-def mat_mul(a: Tensor, b: Tensor, *, transpose_a: bool, transpose_b: bool) -> Tensor:
-    return _product(a, b, transpose_a, transpose_b, conjugate=False)
-
-
-@decomposes("BatchMatMulV2")
-def batch_mat_mul(x: Tensor, y: Tensor, *, adj_x: bool, adj_y: bool) -> Tensor:
-    return _product(x, y, adj_x, adj_y, conjugate=True)

@@ -7,6 +7,7 @@ import tensorflow as tf
 from tfkit._ops.decompositions import decomposes
 from tfkit._ops.decompositions._dtypes import floats, from_parts, parts
 from tfkit._ops.decompositions._shapes import Tensor, broadcast
+from tfkit._ops.decompositions.slicing import transpose
 
 
 @decomposes("Complex")
@@ -32,3 +33,8 @@ def exp(x: Tensor) -> Tensor:
         return tf.cast(tf.exp(floats(x)), x.dtype)
     real, imag = parts(x)
     return from_parts(tf.exp(real) * tf.cos(imag), tf.exp(real) * tf.sin(imag))
+
+
+@decomposes("ConjugateTranspose")
+def conjugate_transpose(x: Tensor, perm: Tensor) -> Tensor:
+    return transpose(conj(x) if x.dtype.is_complex else x, perm)

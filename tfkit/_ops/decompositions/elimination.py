@@ -18,6 +18,7 @@ from tfkit._ops.decompositions._shapes import (
     sizes,
     unbatch,
 )
+from tfkit._ops.decompositions.products import aligned_batches
 
 
 def identities(count: Size, height: Size, width: Size) -> Tensor:
@@ -112,9 +113,8 @@ def cholesky(input: Tensor) -> Tensor:
 
 @decomposes("MatrixTriangularSolve")
 def matrix_triangular_solve(matrix: Tensor, rhs: Tensor, *, lower: bool, adjoint: bool) -> Tensor:
-    outer = tf.unstack(tf.broadcast_dynamic_shape(tf.shape(matrix)[:-2], tf.shape(rhs)[:-2]))
-    a, b = (tf.broadcast_to(floats(x), [*outer, *sizes(x)[-2:]]) for x in (matrix, rhs))
-    (a, outer), (b, _) = _matrices(a, adjoint), _matrices(b)
+    a, b, outer = aligned_batches(floats(matrix), floats(rhs))
+    a = tf.transpose(a, [0, 2, 1]) if adjoint else a
     rows = column(tf.range(n := sizes(a)[1]))
     forward = lower != adjoint
 

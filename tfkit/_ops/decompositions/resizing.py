@@ -9,7 +9,7 @@ from functools import partial
 import tensorflow as tf
 
 from tfkit._ops.decompositions import Declined, decomposes
-from tfkit._ops.decompositions._dtypes import pixels
+from tfkit._ops.decompositions._dtypes import pixels, rearranged
 from tfkit._ops.decompositions._floats import TINY, clip, divide, ones_where
 from tfkit._ops.decompositions._shapes import Size, Tensor, as_sizes, column, sizes
 
@@ -70,6 +70,29 @@ _FILTERS: dict[bytes, tuple[float, Callable[[Tensor], Tensor]]] = {
     b"mitchellcubic": (2, _mitchell),
     **{b"lanczos%d" % radius: (radius, partial(_lanczos, radius=radius)) for radius in (1, 3, 5)},
 }
+
+
+@decomposes("ResizeNearestNeighbor")
+def resize_nearest(
+    images: Tensor, size: Tensor, *, align_corners: bool, half_pixel_centers: bool
+) -> Tensor:
+    def pick(x: Tensor) -> Tensor:
+        for axis, new in enumerate(as_sizes(size, 2), 1):
+            old = sizes(x, 4)[axis]
+            at = (_steps(new) + 0.5 * half_pixel_centers) * _scale(old, new, align_corners)
+            at = tf.floor(at) + ones_where(align_corners & (at - tf.floor(at) >= 0.5))
+            x = tf.gather(x, tf.minimum(tf.cast(at, tf.int32), old - 1), axis=axis)
+        return x
+
+    return rearranged(pick, images)
+
+
+@decomposes("ResizeBilinear")
+def resize_bilinear(
+    images: Tensor, size: Tensor, *, align_corners: bool, half_pixel_centers: bool
+) -> Tensor:
+    options = {"align_corners": align_corners, "half_pixel_centers": half_pixel_centers}
+    return tf.raw_ops.ResizeBilinear(images=pixels(images), size=size, **options)
 
 
 @decomposes("ResizeBicubic")

@@ -10,10 +10,11 @@ import tensorflow as tf
 
 from tfkit._ops.decompositions import Declined, decomposes
 from tfkit._ops.decompositions._dtypes import widened
-from tfkit._ops.decompositions._floats import is_nan
+from tfkit._ops.decompositions._floats import LARGEST, is_nan
 from tfkit._ops.decompositions._shapes import (
     Tensor,
     bit_length,
+    column,
     constant,
     flat,
     repeat,
@@ -84,3 +85,14 @@ def unique_with_counts(x: Tensor, *, out_idx: Any) -> tuple[Tensor, Tensor, Tens
     y = tf.gather(wide, tf.math.unsorted_segment_min(places, ids, count))
     counts = segment_sums(tf.ones_like(ids), ids, count)
     return tf.cast(y, x.dtype), tf.cast(ids, out_idx), tf.cast(counts, out_idx)
+
+
+@decomposes("InTopKV2")
+def in_top_k(predictions: Tensor, targets: Tensor, k: Tensor) -> Tensor:
+    """As in TensorFlow, a target out of range, or a row that is not finite, gives False."""
+    _, classes = sizes(predictions, 2)
+    is_target = tf.equal(column(targets), tf.cast(tf.range(classes), targets.dtype))
+    own = tf.reduce_sum(tf.where(is_target, predictions, 0.0), 1, keepdims=True)
+    ahead = tf.reduce_sum(tf.cast(predictions > own, tf.int32), 1)
+    is_finite = tf.reduce_all(tf.abs(predictions) <= LARGEST, 1)
+    return (tf.cast(ahead, k.dtype) < k) & tf.reduce_any(is_target, 1) & is_finite

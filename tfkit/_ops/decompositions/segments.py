@@ -89,6 +89,17 @@ def _divided_sums(data: Tensor, ids: Tensor, divisor: Callable[[Tensor], Tensor]
     return tf.cast(tf.reshape(y, [count, *sizes(data)[1:]]), data.dtype)
 
 
+@decomposes("UnsortedSegmentSum")
+def unsorted_segment_sum(data: Tensor, segment_ids: Tensor, num_segments: Tensor) -> Tensor:
+    rows, _ = as_batch(widened(data), rank(data) - rank(segment_ids))
+    return tf.cast(segment_sums(rows, flat(segment_ids), as_size(num_segments)), data.dtype)
+
+
+@decomposes("SegmentSum")
+def segment_sum(data: Tensor, segment_ids: Tensor) -> Tensor:
+    return unsorted_segment_sum(data, segment_ids, _segment_count(segment_ids))
+
+
 @decomposes("SegmentMean")
 def segment_mean(data: Tensor, segment_ids: Tensor) -> Tensor:
     return _divided_sums(data, segment_ids, tf.identity)
@@ -96,8 +107,7 @@ def segment_mean(data: Tensor, segment_ids: Tensor) -> Tensor:
 
 @decomposes("SparseSegmentSum")
 def sparse_segment_sum(data: Tensor, indices: Tensor, segment_ids: Tensor) -> Tensor:
-    rows = tf.gather(widened(data), indices)
-    return tf.cast(segment_sums(rows, segment_ids, _segment_count(segment_ids)), data.dtype)
+    return tf.cast(segment_sum(tf.gather(widened(data), indices), segment_ids), data.dtype)
 
 
 @decomposes("SparseSegmentMean")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -155,6 +157,54 @@ def pad(input: Tensor, paddings: Tensor) -> Tensor:
     return pad_with(input, paddings, tf.zeros([], input.dtype))
 
 
+@decomposes("MirrorPad")
+def mirror_pad(input: Tensor, paddings: Tensor, *, mode: bytes) -> Tensor:
+    widths, edge = as_sizes(tf.reshape(paddings, [-1]), 2 * rank(input)), int(mode == b"SYMMETRIC")
+
+    def mirror(x: Tensor) -> Tensor:
+        for axis, n in enumerate(sizes(x)):
+            at = tf.range(-widths[2 * axis], n + widths[2 * axis + 1])
+            x = _take(x, axis, tf.where(at < 0, -at - edge, tf.minimum(at, 2 * n - 2 + edge - at)))
+        return x
+
+    return rearranged(mirror, input)
+
+
+@decomposes("Tile")
+def tile(input: Tensor, multiples: Tensor) -> Tensor:
+    return rearranged(lambda x: tf.tile(x, multiples), input)
+
+
+@decomposes("SplitV")
+def split_by_sizes(
+    value: Tensor, size_splits: Tensor, split_dim: Tensor, *, num_split: int
+) -> list[Tensor]:
+    axis, lengths = constant(split_dim, "split_dim") % rank(value), as_sizes(size_splits, num_split)
+    rest = sizes(value)[axis] - sum(lengths) - 1  # for the one length that may be -1
+    stops = list(itertools.accumulate(tf.where(n < 0, rest, n) for n in lengths))
+    return [
+        rearranged(partial(_take, axis=axis, places=tf.range(start, stop)), value)
+        for start, stop in zip([0, *stops], stops, strict=False)
+    ]
+
+
+@decomposes("Split")
+def split(split_dim: Tensor, value: Tensor, *, num_split: int) -> list[Tensor]:
+    length = sizes(value)[constant(split_dim, "split_dim")] // num_split
+    return split_by_sizes(value, tf.stack([length] * num_split), split_dim, num_split=num_split)
+
+
+@decomposes("Unpack")
+def unpack(value: Tensor, *, num: int, axis: int) -> list[Tensor]:
+    take = partial(_take, axis=axis % rank(value))
+    return [rearranged(partial(take, places=tf.constant(k)), value) for k in range(num)]
+
+
+@decomposes("GatherNd")
+def gather_nd(params: Tensor, indices: Tensor) -> Tensor:
+    return rearranged(lambda x: tf.gather_nd(x, indices), params)
+
+
 @decomposes("Transpose")
 def transpose(x: Tensor, perm: Tensor) -> Tensor:
     return rearranged(lambda x: tf.transpose(x, tf.cast(perm, tf.int32)), x)
@@ -184,3 +234,8 @@ def select(condition: Tensor, t: Tensor, e: Tensor) -> Tensor:
 @decomposes("ShapeN")
 def shape_n(input: Sequence[Tensor], *, out_type: Any) -> list[Tensor]:
     return [tf.shape(x, out_type) for x in input]
+
+
+@decomposes("EnsureShape", "Identity")
+def identity(input: Tensor) -> Tensor:
+    return tf.identity(input)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -85,6 +86,22 @@ def extract_image_patches(
         return tf.reshape(patches, [batch, rows.count, columns.count, math.prod(ksizes) * depth])
 
     return rearranged(extract, images)
+
+
+@decomposes("ExtractVolumePatches")
+def extract_volume_patches(
+    input: Tensor, *, ksizes: Sequence[int], strides: Sequence[int], padding: bytes
+) -> Tensor:
+    """Takes patches of each frame, and then patches of those across frames."""
+    batch, frames, *frame = sizes(input, 5)
+    extract = partial(extract_image_patches, rates=[1] * 4, padding=padding)
+    x = extract(
+        tf.reshape(input, [batch * frames, *frame]), ksizes=[1, *ksizes[2:]], strides=strides[1:]
+    )
+    _, height, width, depth = sizes(x)
+    x = tf.reshape(x, [batch, frames, height * width, depth])
+    x = extract(x, ksizes=[1, ksizes[1], 1, 1], strides=[1, strides[1], 1, 1])
+    return tf.reshape(x, [batch, sizes(x)[1], height, width, ksizes[1] * depth])
 
 
 def window_maxima(image: Tensor, rows: Slide, columns: Slide) -> tuple[Tensor, Tensor, Tensor]:
