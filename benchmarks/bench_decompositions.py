@@ -1,6 +1,6 @@
 """Each family of decompositions, lowered and run in LiteRT, against TensorFlow's kernel.
 
-Both use one thread and have their inputs in place. The first axis is dynamic, as a batch usually is.
+Both use one thread and have their inputs in place. The first axis is dynamic, like a batch.
 The last rows show how the time for an element grows with the size. Arguments select ops by name.
 """
 

@@ -10,6 +10,7 @@ from tfkit._ops.decompositions import decomposes
 from tfkit._ops.decompositions._floats import (
     LARGEST,
     elementwise,
+    fitted,
     is_nan,
     log,
     unless,
@@ -35,19 +36,22 @@ def tan(x: Tensor) -> Tensor:
 @decomposes("Atan")
 @elementwise
 def atan(x: Tensor) -> Tensor:
-    return tf.atan2(x, tf.ones_like(x))
+    a = tf.abs(x)
+    t = tf.where(a > 1, 1 / a, a)  # atan(a) = pi / 2 - atan(1 / a)
+    y = t * fitted(lambda z: math.atan(math.sqrt(z)) / math.sqrt(z), t * t, (0, 1), 8)
+    return with_sign_of(x, tf.where(a > 1, math.pi / 2 - y, y))
 
 
 @decomposes("Asin")
 @elementwise
 def asin(x: Tensor) -> Tensor:
-    return tf.atan2(x, tf.sqrt((1 - x) * (1 + x)))
+    return atan(x / tf.sqrt((1 - x) * (1 + x)))
 
 
 @decomposes("Acos")
 @elementwise
 def acos(x: Tensor) -> Tensor:
-    return tf.atan2(tf.sqrt((1 - x) * (1 + x)), x)
+    return 2 * atan(tf.sqrt((1 - x) / (1 + x)))
 
 
 @decomposes("Expm1")
