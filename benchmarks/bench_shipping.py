@@ -83,7 +83,7 @@ def measure() -> Iterator[Result]:
         yield from sizes(op, folder)
         lite = tfkit.build_library(op, folder / "lite.so", runtime="litert", portable=False)
         # Under another name, since TensorFlow keeps the kernel that an op already has.
-        exports = [Export.whole(op)._replace(name="Twin")]
+        exports = [Export("Twin", op, op._body("native").kernel, {})]
         link_library(exports, folder / "twin.so", "tensorflow", Toolchain.find(portable=False))
         twin = tf.load_op_library(str(folder / "twin.so")).twin
         for label, (nodes, elements, calls) in CASES.items():

@@ -76,6 +76,14 @@ def test_a_build_error_names_the_file_and_its_line(path, file, old, new, place):
         define(path)
 
 
+def test_a_failure_names_the_file_and_its_line(path):
+    op = define(path)
+    with pytest.raises(tfkit.Error, match=r"line 5 of parts/helpers\.pxi: index 4 is out of"):
+        op([4])
+    with pytest.raises(tfkit.Error, match=r"line 9 of kernel\.pyx: index 1 is out of"):
+        op([0])
+
+
 def test_files_as_editors_save_them(path):
     clean = Source.read(path).text
     for name in FILES:

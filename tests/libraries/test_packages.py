@@ -60,6 +60,24 @@ def test_a_wheel_with_prebuilt_kernels_needs_no_compiler(tmp_path):
     assert "apt install g++" in run_python(code, env=env, check=False).stderr
 
 
+@pytest.mark.slow
+def test_a_kernel_compiled_from_numpy_is_prebuilt_too(tmp_path):
+    pytest.importorskip("pythran")
+    files = {name: text for name, text in FILES.items() if "dist-info" in name}
+    files["my_ops.py"] = """
+import tfkit
+@tfkit.op(inputs=["x: float"], outputs=["y: float"], shapes="(n) -> (n)")
+def triple(x):
+    return 3 * x
+triple.compile()
+"""
+    run_tfkit("build", wheel := wheel_of(files, tmp_path), "-o", tmp_path)
+    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    code = "from my_ops import triple; print(triple.on('numpy', kernel='native')([1, 2]))"
+    env = {"CXX": "no-such-compiler", "TFKIT_CACHE_DIR": str(tmp_path / "cache")}
+    assert run_python(code, env=env, cwd=tmp_path / "site").stdout.endswith("[3. 6.]\n")
+
+
 def test_a_wheel_that_lacks_a_file_is_left_as_it_was(tmp_path):
     wheel = wheel_of({name: FILES[name] for name in FILES if "pxi" not in name}, tmp_path)
     before = wheel.read_bytes()

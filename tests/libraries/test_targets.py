@@ -178,6 +178,13 @@ def test_a_wrong_or_missing_compiler_is_explained(options, words, tmp_path, monk
         tfkit.build_library("Erf", tmp_path / "ops.so", runtime="litert", **options)
 
 
+def test_there_is_no_tensorflow_for_32_bits(tmp_path):
+    require_compiler("linux-armv7")
+    options = {"runtime": "tensorflow", "target": "linux-armv7"}
+    with pytest.raises(tfkit.Error, match="doesn't run on linux-armv7"):
+        tfkit.build_library("SimpleOperation", tmp_path / "ops.so", **options)
+
+
 def test_code_for_another_machine_is_not_tuned_to_this_one(tmp_path):
     require_compiler("linux-armv7")
     options = {"runtime": "litert", "target": "linux-armv7", "portable": False}

@@ -106,6 +106,8 @@ def write_library(
         raise ArgumentError(f"{output} is a model's name; name the library, such as ops.so")
     found = contents(ops, runtime, output, trust_code=trust_code)
     toolchain = Toolchain.find(target, compiler=compiler, portable=portable)
+    if found.runtime == "tensorflow" and toolchain.target == "linux-armv7":
+        raise ArgumentError("TensorFlow doesn't run on linux-armv7; save a .tflite file for LiteRT")
     link_library(found.exports, output, found.runtime, toolchain, must_be_portable=bool(target))
     return found
 

@@ -12,8 +12,9 @@ from tfkit._files import replacing
 from tfkit._libraries import baseline
 from tfkit._libraries.needs import Export
 from tfkit._native import cache
-from tfkit._native.kernel import Binary, compile_object
+from tfkit._native.kernel import Binary, NativeKernel, compile_object
 from tfkit._native.toolchain import INCLUDE, Toolchain
+from tfkit._spec.op_spec import OpSpec
 from tfkit._user_code import notice
 from tfkit.codegen._export_table import Row, table_source
 
@@ -55,7 +56,7 @@ def link_library(
         native = export.kernel
         key = cache.digest([export.spec._serialize(), native.snapshot, str(native.checked)])
         symbol = f"tk_kernel_{key}"
-        objects[symbol] = compile_export(export, symbol, toolchain).path
+        objects[symbol] = compile_again(native, export.spec, symbol, toolchain).path
         rows.append(Row(export.name, export.op._kernel_spec, export.op._rule, symbol))
     hosts = [_host_object(unit, toolchain) for unit in HOST_UNITS[runtime].values()]
     try:
@@ -79,18 +80,18 @@ def link_library(
         raise BuildError(f"cannot write {path}: {error.strerror}") from None
 
 
-def compile_export(export: Export, symbol: str, toolchain: Toolchain) -> Binary:
-    """The kernel's object file, which must take every dtype that it is needed for."""
-    native = export.kernel
+def compile_again(kernel: NativeKernel, spec: OpSpec, symbol: str, toolchain: Toolchain) -> Binary:
+    """A loaded kernel as an object file, for all of its dtypes that `spec` allows."""
     compiled = compile_object(
-        export.spec, native.snapshot, checked=native.checked, symbol=symbol, toolchain=toolchain
+        spec, kernel.snapshot, checked=kernel.checked, symbol=symbol, toolchain=toolchain
     )
-    for choice in native._instances:
-        is_needed = all(d in export.dtypes.get(attr, [d]) for attr, d in choice.items())
+    allowed = {attr.name: attr.allowed for attr in spec.attrs}
+    for choice in kernel._instances:
+        is_needed = all(dtype in (allowed[attr] or [dtype]) for attr, dtype in choice.items())
         if is_needed and not compiled.covers(choice):
             dtypes = ", ".join(f"{attr} = {dtype}" for attr, dtype in choice.items())
             raise BuildError(
-                f"the native kernel of {export.name} compiles with {dtypes} for this machine, but "
+                f"the native kernel of {spec.name} compiles with {dtypes} for this machine, but "
                 f"not with {toolchain.command[0]}; look for C code that suits only this processor"
             )
     return compiled

@@ -48,10 +48,6 @@ class Export(NamedTuple):
     kernel: NativeKernel
     dtypes: Mapping[str, Set[DType]]  # those to compile for; a type attr left out gets all
 
-    @classmethod
-    def whole(cls, op: Op) -> Export:
-        return cls(op.name, op, op._body("native").kernel_for([]), {})
-
     @property
     def spec(self) -> OpSpec:
         """The kernel's, narrowed to `dtypes`."""

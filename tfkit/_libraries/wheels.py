@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import csv
+import gc
 import hashlib
 import importlib
 import io
@@ -17,9 +18,8 @@ from pathlib import Path
 from tfkit._errors import BuildError, FormatError
 from tfkit._files import replacing
 from tfkit._libraries import baseline
-from tfkit._libraries.linker import LINK_FLAGS, compile_export
-from tfkit._libraries.needs import Export
-from tfkit._native.kernel import WHEELS_FOLDER, name_in_wheel
+from tfkit._libraries.linker import LINK_FLAGS, compile_again
+from tfkit._native.kernel import PREBUILT, WHEELS_FOLDER, NativeKernel, loaded, name_in_wheel
 from tfkit._native.source import Source
 from tfkit._native.toolchain import Toolchain
 from tfkit._ops import registry
@@ -39,18 +39,26 @@ def add_kernels(wheel: Path, output: Path, toolchain: Toolchain) -> list[str]:
     with tempfile.TemporaryDirectory(prefix="tfkit-") as scratch:
         archive.extractall(unpacked := Path(scratch, "wheel"))
         _import_modules(unpacked, wheel)
-        exports = [Export.whole(op) for op in registry.user_ops() if op._body("native")]
-        if not exports:
+        if not (kernels := _users_kernels()):
             raise BuildError(f"importing {wheel.name} defines no op that has a native kernel")
         added = {
             f"{folder}/{name}": content
-            for export in exports
-            for name, content in _kernel_files(export, toolchain, Path(scratch, "kernel.so"))
+            for kernel in kernels
+            for name, content in _kernel_files(kernel, toolchain, Path(scratch, "kernel.so"))
         }
     output.parent.mkdir(parents=True, exist_ok=True)
     with replacing(output) as new:
         _write(archive, added, record, new)
-    return [export.name for export in exports]
+    return sorted({kernel.spec.name for kernel in kernels})
+
+
+def _users_kernels() -> list[NativeKernel]:
+    """An op that is compiled from NumPy has one for each choice of dtypes and ranks."""
+    for op in registry.user_ops():
+        if native := op._body("native"):
+            native.kernel_for([])  # which compiles the likely choices
+    gc.collect()
+    return [kernel for kernel in loaded if kernel.path.parent != PREBUILT]
 
 
 def _import_modules(folder: Path, wheel: Path) -> None:
@@ -73,19 +81,18 @@ def _import_modules(folder: Path, wheel: Path) -> None:
 
 
 def _kernel_files(
-    export: Export, toolchain: Toolchain, library: Path
+    kernel: NativeKernel, toolchain: Toolchain, library: Path
 ) -> Iterator[tuple[str, bytes]]:
-    compiled = compile_export(export, KERNEL_SYMBOL, toolchain).path
+    compiled = compile_again(kernel, kernel.spec, KERNEL_SYMBOL, toolchain).path
     (script := library.with_suffix(".map")).write_text(f"{{ global: {KERNEL_SYMBOL}; local: *; }};")
     arguments = [*LINK_FLAGS, "-Xlinker", f"--version-script={script}"]
     if newer := baseline.link(toolchain, [*arguments, compiled], library):
         raise BuildError(
-            f"the native kernel of {export.name} needs more than {baseline.BASELINE}: "
+            f"the native kernel of {kernel.spec.name} needs more than {baseline.BASELINE}: "
             f"{', '.join(newer)}. Do without those, or use an older compiler."
         )
-    kernel = export.kernel
     name = name_in_wheel(
-        export.spec, Source.read(kernel.snapshot), kernel.checked, toolchain.machine
+        kernel.spec, Source.read(kernel.snapshot), kernel.checked, toolchain.machine
     )
     yield name, library.read_bytes()
     yield str(Path(name).with_suffix(".json")), compiled.with_suffix(".json").read_bytes()
@@ -94,7 +101,7 @@ def _kernel_files(
 def _write(old: zipfile.ZipFile, added: Mapping[str, bytes], record: str, path: Path) -> None:
     date = old.getinfo(record).date_time  # so that the same input gives the same wheel
     kept = [info for info in old.infolist() if info.filename not in (*added, record)]
-    files = [(zipfile.ZipInfo(name, date), content) for name, content in added.items()]
+    files = [(zipfile.ZipInfo(name, date), content) for name, content in sorted(added.items())]
     for info, _ in files:
         info.external_attr = 0o100644 << 16
     files += [(info, old.read(info)) for info in kept if not info.is_dir()]

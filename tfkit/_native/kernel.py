@@ -62,7 +62,7 @@ class NativeKernel(Binary):
 
     def __init__(self, spec: OpSpec, source: str, snapshot: str, checked: bool, path: Path) -> None:
         super().__init__(spec, path)
-        self.source, self.checked = source, checked
+        self.spec, self.source, self.checked = spec, source, checked
         self.snapshot = snapshot if "\n#@ header " in snapshot else source
         self.outside_headers = cache.sources_of(path)
         try:
@@ -75,6 +75,10 @@ class NativeKernel(Binary):
         # At exit a runtime's threads may still be inside the kernel.
         weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
         self.address = ctypes.addressof(ctypes.c_char.in_dll(library, KERNEL_SYMBOL))
+        loaded.add(self)
+
+
+loaded: weakref.WeakSet[NativeKernel] = weakref.WeakSet()
 
 
 def _read_dialect() -> str:
@@ -105,8 +109,8 @@ def name_in_wheel(spec: OpSpec, source: Source, checked: bool, machine: str) -> 
 
 def _from_wheel(spec: OpSpec, source: Source, checked: bool) -> Path | None:
     name = name_in_wheel(spec, source, checked, platform.machine())
-    folders = (Path(entry, WHEELS_FOLDER).absolute() for entry in sys.path)
-    return next((p for f in filter(os.path.isdir, folders) for p in f.glob(f"*/{name}")), None)
+    folders = filter(os.path.isdir, (Path(entry, WHEELS_FOLDER) for entry in sys.path))
+    return next((p.absolute() for folder in folders for p in folder.glob(f"*/{name}")), None)
 
 
 def _compile(

@@ -154,11 +154,6 @@ class Toolchain:
         return [*program, *system, *(os.environ.get(n, "") for n in _SEARCH_PATHS), *self.flags]
 
 
-def compiler() -> list[str]:
-    """The command of this machine's compiler."""
-    return list(Toolchain.find().command)
-
-
 def users_flags() -> tuple[str, ...]:
     return tuple(_words(os.environ.get("TFKIT_CXXFLAGS", ""), "TFKIT_CXXFLAGS"))
 
