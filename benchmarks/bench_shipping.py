@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter, load_delegate
@@ -16,7 +18,7 @@ from harness import Result, race, report
 import tfkit
 from tfkit._libraries.linker import link_library
 from tfkit._libraries.needs import Export
-from tfkit._native.toolchain import Toolchain
+from tfkit._native.toolchain import TARGETS, Toolchain
 from tfkit._ops.bundled import MODULES
 
 SOURCE = """
@@ -67,6 +69,13 @@ def sizes(op: Any, folder: Path) -> Iterator[Result]:
     pool = functools.partial(tfkit.get_op("MaxPoolWithArgmax"), **window)
     model = tfkit.save(lambda x: pool(x), folder / "m.tflite", inputs="float32[1,4,4,1]")
     yield size("a float32 model with MaxPoolWithArgmax", model)
+    lstm = keras.Sequential([keras.Input((None, 32)), keras.layers.LSTM(64)])
+    model = tfkit.save(lstm, folder / "lstm.tflite")
+    for target in TARGETS:
+        if shutil.which(f"{TARGETS[target].triple}-g++"):
+            library = tfkit.build_library(model, folder / "size.so", target=target)
+            kilobytes = library.stat().st_size / 1000
+            yield Result(f"Library of an LSTM file, {target}", kilobytes, at_most=150, unit=" KB")
 
 
 def measure() -> Iterator[Result]:

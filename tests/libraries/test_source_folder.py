@@ -14,7 +14,6 @@ from support import run
 
 import tfkit
 from tfkit._cli.main import main
-from tfkit._libraries.api import export_source
 
 
 @pytest.mark.parametrize(
@@ -67,7 +66,7 @@ def test_kernels_keep_their_own_helpers_settings_and_headers(tmp_path, monkeypat
         "m.tflite",
         inputs={"a": "float32[1]", "b": "float32[1]"},
     )
-    folder = export_source(model, "ops_src")
+    folder = tfkit.export_source(model, "ops_src")
     for name in ("installed", "op1", "op2"):
         shutil.rmtree(name)
     library = cmake(folder, "-DCMAKE_BUILD_TYPE=Debug")  # where nothing is inlined
@@ -81,7 +80,7 @@ def test_kernels_keep_their_own_helpers_settings_and_headers(tmp_path, monkeypat
 
 
 def test_a_c_program_links_the_static_library(tmp_path):
-    folder = export_source("Erf", tmp_path / "ops_src", runtime="litert")
+    folder = tfkit.export_source("Erf", tmp_path / "ops_src", runtime="litert")
     library = cmake(folder, "-DBUILD_SHARED_LIBS=OFF")
     (source := tmp_path / "main.c").write_text(
         """
@@ -102,14 +101,14 @@ def test_a_c_program_links_the_static_library(tmp_path):
 
 def test_only_an_earlier_export_is_replaced(tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")  # bundled kernels are exported without one
-    folder = export_source("Erf", tmp_path / "ops_src", runtime="litert")
+    folder = tfkit.export_source("Erf", tmp_path / "ops_src", runtime="litert")
     (folder / "notes.txt").write_text("mine")
-    export_source("StringLower", folder, runtime="litert")
+    tfkit.export_source("StringLower", folder, runtime="litert")
     assert [path.name for path in (folder / "src" / "kernels").iterdir()] == ["string_lower"]
     assert "untested" in (folder / "README.md").read_text()
     with pytest.raises(tfkit.Error, match="is a file"):
-        export_source("Erf", folder / "notes.txt", runtime="litert")
+        tfkit.export_source("Erf", folder / "notes.txt", runtime="litert")
     with pytest.raises(tfkit.Error, match="not an earlier export"):
-        export_source("Erf", tmp_path, runtime="litert")
+        tfkit.export_source("Erf", tmp_path, runtime="litert")
     assert (folder / "notes.txt").read_text() == "mine"
     assert [path.name for path in tmp_path.iterdir()] == ["ops_src"]

@@ -13,6 +13,7 @@ from tfkit._libraries import baseline
 from tfkit._libraries.needs import Export
 from tfkit._native import cache
 from tfkit._native.kernel import Binary, NativeKernel, compile_object
+from tfkit._native.source import Source
 from tfkit._native.toolchain import INCLUDE, Toolchain
 from tfkit._spec.op_spec import OpSpec
 from tfkit._user_code import notice
@@ -82,6 +83,11 @@ def link_library(
 
 def compile_again(kernel: NativeKernel, spec: OpSpec, symbol: str, toolchain: Toolchain) -> Binary:
     """A loaded kernel as an object file, for all of its dtypes that `spec` allows."""
+    if toolchain.target == "linux-armv7" and Source(kernel.snapshot).finished_cpp:
+        raise BuildError(
+            f"{spec.name} is compiled from NumPy, and its integers would have only 32 bits on "
+            "linux-armv7; use a 64-bit system, decompose() and `tfkit lower`, or register_native"
+        )
     compiled = compile_object(
         spec, kernel.snapshot, checked=kernel.checked, symbol=symbol, toolchain=toolchain
     )

@@ -105,7 +105,8 @@ def _stems(exports: Iterable[Export]) -> list[str]:
 def _kernel_text(export: Export, stem: str) -> str:
     kernel, source = export.kernel, Source.read(export.kernel.snapshot)
     if finished := source.finished_cpp:
-        cpp = finished.code
+        cpp = 'static_assert(sizeof(long) == 8, "compiled NumPy code needs a 64-bit processor");\n'
+        cpp += finished.code
     else:
         cpp = compilation.translate_kernel(export.spec, source, kernel.checked, kernel.covers)
         cpp = readable(cpp, source.code)
