@@ -10,13 +10,13 @@ from typing import Any
 from tfkit._checking.compare.api import TIMEOUT, compare
 from tfkit._cli.check import read_calls
 from tfkit._cli.reporting import add_report_options, import_quietly, print_reports
+from tfkit._cli.run import add_input_options, open_input
 from tfkit._errors import ArgumentError
 from tfkit._models.api import load
 from tfkit._models.file_run import FileRun
 from tfkit._models.signature import Signature
 from tfkit._ops.registry import get_op
 from tfkit._runtimes.interface import MODEL_RUNTIMES, RUNTIMES
-from tfkit._tables.reader import InputFile
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--layers", action="store_true", help="compare two models layer by layer too")
     add("--trust-code", action="store_true", help="run the kernel source that the models carry")
     add_report_options(parser, TIMEOUT)
+    add_input_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -49,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
     subjects, path = arguments.subjects, arguments.input
     jobs: list[tuple[Any, Any, Any]]
     if len(subjects) == 2:
-        jobs = [(a, b, path and _read_inputs(path, a)) for a, b in _signatures(arguments)]
+        jobs = [(a, b, path and _read_inputs(arguments, a)) for a, b in _signatures(arguments)]
     elif len(subjects) == 1 and subjects[0].isidentifier() and not os.path.isdir(subjects[0]):
         first, second = map(get_op(subjects[0]).on, arguments.runtimes)
         jobs = [(first, second, path and read_calls(path))]
@@ -72,7 +73,6 @@ def _signatures(arguments: argparse.Namespace) -> list[tuple[Signature, Signatur
     return [(first, second)]
 
 
-def _read_inputs(path: Path, signature: Signature) -> list[dict[str, Any]]:
+def _read_inputs(arguments: argparse.Namespace, signature: Signature) -> list[dict[str, Any]]:
     job = FileRun(signature)
-    batches = InputFile(path, job.layouts, batch_size=job.fixed_batch_size)
-    return [job.inputs(batch) for batch in batches]
+    return [job.inputs(batch) for batch in open_input(arguments, job, "compare")]

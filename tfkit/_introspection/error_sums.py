@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import functools
 import math
 
 import numpy as np
@@ -11,7 +12,8 @@ from tfkit._arrays.casting import Array
 from tfkit._introspection.model_graph import Range
 
 _MOST_EXAMPLES = 256  # a longer first axis is hardly a batch
-_VALUES_LOOKED_AT = 4096
+_VALUES_LOOKED_AT = 2048
+_RUINED = 0.2
 
 
 class RelativeError:
@@ -62,6 +64,11 @@ def _squares(reference: Array, actual: Array) -> tuple[list[float], list[float]]
         return (difference**2).sum(1).tolist(), (size**2).sum(1).tolist()
 
 
+@functools.lru_cache(256)
+def _scattered(size: int) -> Array:
+    return np.sort(np.random.default_rng(0).integers(size, size=_VALUES_LOOKED_AT))
+
+
 class RangeFit:
     """How well a quantized tensor's range suits the values that it should hold."""
 
@@ -78,12 +85,15 @@ class RangeFit:
     def add(self, reference: Array) -> None:
         values = reference.reshape(-1)
         if values.size > _VALUES_LOOKED_AT:  # not by a stride, which could miss whole channels
-            values = values[np.arange(_VALUES_LOOKED_AT) * 2654435761 % values.size]
+            values = values[_scattered(values.size)]
         if not (values := values[np.isfinite(values)].astype(np.float32)).size:
             return
         held, kept = self._held, self.kept(values)
         is_clipped = (values < held.low - held.scale) | (values > held.high + held.scale)
-        squares = (kept - values).astype(float) ** 2
+        # Against each value's own size, or a typical one's, so that no outlier decides alone.
+        sizes = np.abs(values, dtype=float)
+        typical = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
+        squares = ((kept - values) / np.maximum(sizes, typical)) ** 2
         self._error.add(values, kept)
         self._low, self._high = min(self._low, values.min()), max(self._high, values.max())
         self._count += values.size
@@ -95,15 +105,16 @@ class RangeFit:
 
     @property
     def loss(self) -> float:
-        """The relative error of holding the values; 1 if most of them become 0."""
-        return max(self._error.value, float(self._zeroed > self._nonzero / 2))
+        """The relative error of holding the values; or of typical ones, if they are ruined."""
+        typical = math.sqrt((self._clipping + self._rounding) / max(self._nonzero, 1))
+        return max(self._error.value, typical if typical > _RUINED else 0)
 
     def explain(self, what: str) -> str:
         held = self._held
         span = f"{held.low:.3g} to {held.high:.3g}"
         if self._clipping > self._rounding:
             return (
-                f"saturation: its {what} can hold {span}, and {self._clipped / self._count:.0%} of "
+                f"saturation: its {what} can hold {span}, and {self._clipped / self._count:.1%} of "
                 f"the values lie outside that ({self._low:.3g} to {self._high:.3g}); calibrate on "
                 "inputs like these"
             )

@@ -88,7 +88,7 @@ class LayerFindings:
 
     def section(self, outputs_agree: bool) -> Section:
         errors = [e for each in self.layers for e in (each.error, each.own_error) if e < math.inf]
-        top = max([*errors, 1e-3])
+        top = max([*errors, 1])
 
         def drawn(error: float, is_bad: bool = False) -> list[Cell]:
             share = min(1 + math.log10(error / top) / _DECADES, 1) if error else 0

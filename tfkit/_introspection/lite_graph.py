@@ -157,9 +157,12 @@ class LiteGraph(ModelGraph):
         def ran_by(node: Node) -> tuple[str, int | None]:
             if node in pieces:
                 return "XNNPACK", pieces[node]
-            if registry.user_op(node.op.removeprefix("Flex")) and node.op not in runs_with:
-                return "your kernel", None
-            return _RUNNERS.get(runs_with.get(node.op, ""), "LiteRT"), None
+            runner = runs_with.get(node.op, "")
+            # Without trust, a carried op runs only as the user has defined it.
+            is_users = not runner or (runner == "model" and not self._backend.trust_code)
+            if is_users and registry.user_op(node.op.removeprefix("Flex")):
+                runner = "user"
+            return _RUNNERS.get(runner, "LiteRT"), None
 
         notes = []
         if count := len(set(pieces.values())):
