@@ -43,6 +43,34 @@ def test_a_keras_file_gives_what_keras_gives(tmp_path, name):
         assert_allclose(results[key], expected, rtol=1e-5)
 
 
+def test_a_time_distributed_layer_keeps_its_length(tmp_path):
+    layer = keras.layers.TimeDistributed(keras.layers.Dense(2))
+    (model := keras.Sequential([keras.Input((None, 3)), layer])).save(tmp_path / "m.keras")
+    x = np.random.default_rng(0).random((2, 5, 3), "f4")
+    assert_allclose(*only(tmp_path / "m.keras")(x).values(), model(x), atol=1e-6)
+
+
+def test_options_as_keras_2_wrote_them(tmp_path):
+    layers = [keras.layers.DepthwiseConv1D(2), keras.layers.LSTM(2)]
+    (model := keras.Sequential([keras.Input((2, 3)), *layers])).save(path := tmp_path / "m.h5")
+
+    def rewrite(**of_lstm):
+        with h5py.File(path, "r+") as file:
+            config = json.loads(file.attrs["model_config"])
+            first, convolution, lstm = (layer["config"] for layer in config["config"]["layers"])
+            first.pop("batch_shape", None)
+            first["batch_input_shape"], convolution["groups"] = [None, 2, 3], 1
+            lstm |= of_lstm
+            file.attrs["model_config"] = json.dumps(config)
+
+    rewrite(time_major=False)
+    assert_allclose(*only(path)(X[None]).values(), model(X[None]), atol=1e-6)
+    for options in ({"time_major": True}, {"time_major": False, "activation": "hard_sigmoid"}):
+        rewrite(**options)
+        with pytest.raises(tfkit.Error, match="tf_keras"):
+            tfkit.load(path)
+
+
 def test_the_commands_take_a_keras_file(tmp_path):
     model = keras.Sequential([keras.Input((3,), name="x"), keras.layers.Dense(1, name="y")])
     model.save(path := tmp_path / "m.keras")

@@ -25,6 +25,13 @@ _HARMLESS_MODULES = re.compile(
 )
 # Keras's own layers that run something else: a pickle, another framework, a model on the disk.
 _RUNS_CODE = frozenset({"__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"})
+_UNUSED_KERNEL = "groups", "kernel_initializer", "kernel_regularizer", "kernel_constraint"
+_GONE = {
+    **dict.fromkeys(("LSTM", "GRU", "SimpleRNN", "RNN", "ConvLSTM2D"), ("time_major",)),
+    **dict.fromkeys(("Conv1DTranspose", "Conv2DTranspose", "Conv3DTranspose"), ("groups",)),
+    **{f"{kind}Conv{n}D": _UNUSED_KERNEL for kind in ("Depthwise", "Separable") for n in (1, 2)},
+}
+_DEFAULTS = {"groups": 1, "time_major": False}
 _PRINT_CONFIG = """
 import h5py, signal, sys
 def read_attrs(name, item):
@@ -58,6 +65,29 @@ class KerasFile:
             if not is_own or "." in name:  # a dotted name could lead out of the module
                 found[name if is_function else str(part.get("registered_name") or name)] = module
         return found
+
+    def drop_keras_2_defaults(self) -> bool:
+        """Take out of `config` the options that change nothing, and that Keras 3 refuses."""
+        found = [
+            (own, key)
+            for kind, own in self._options()
+            for key in _GONE.get(kind, ())
+            if key in own and (own[key] in (None, _DEFAULTS.get(key)) or "initializer" in key)
+        ]
+        for own, key in found:
+            del own[key]
+        return bool(found)
+
+    def has_old_hard_sigmoid(self) -> bool:
+        """Keras 3 loads Keras 2's, and gives it another slope."""
+        options = [own for _, own in self._options()]
+        is_old = any("batch_input_shape" in own for own in options)
+        return is_old and any("hard_sigmoid" in own.values() for own in options)
+
+    def _options(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        for _, part in self._parts():
+            if isinstance(own := part.get("config"), dict):
+                yield str(part["class_name"]), own
 
     def _parts(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """Each object that Keras would make, with the name of the layer that it is in."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import importlib
+import json
 import re
 import shutil
 import tempfile
+import warnings
 import weakref
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +23,7 @@ from tfkit._models.carried.trust import Carried
 from tfkit._runtimes.stderr import import_tensorflow
 
 _TRUST = "pass trust_code=True (--trust-code for a command)"
+_KERAS_2 = "load it with the tf_keras package, and export a SavedModel with model.export(folder)"
 
 
 class _Scratch:
@@ -46,9 +49,8 @@ class KerasBackend(SavedModelBackend):
         carried = Carried(path, record_in(file.config), trust_code=trust_code)
         self._scratch = _Scratch()
         folder = self._scratch.path / "exported"
-        # Keras goes by a file's suffix, and Keras 2 gave HDF5 files the suffix .keras too.
-        (link := self._scratch.path / f"model{file.suffix}").symlink_to(path.absolute())
-        _export(path, _load(path, link, file, carried, trust_code), file, carried, folder)
+        model = _load(path, _for_keras(path, file, self._scratch.path), file, carried, trust_code)
+        _export(path, model, file, carried, folder)
         binary = (folder / "saved_model.pb").read_bytes()
         exported = SavedModelFile(path.absolute(), read_graphs(binary), file.stamp, binary)
         graph = replace(exported.graphs[0], tags=(), written_by="")
@@ -56,7 +58,24 @@ class KerasBackend(SavedModelBackend):
         self.folder, self.carried = folder, carried
 
 
-def _load(path: Path, link: Path, file: KerasFile, carried: Carried, trust_code: bool) -> Any:
+def _for_keras(path: Path, file: KerasFile, scratch: Path) -> Path:
+    """The file as Keras 3 can read it. It goes by the suffix, and HDF5 files were once .keras."""
+    if file.has_old_hard_sigmoid():
+        raise ModelError(
+            f"{path} uses hard_sigmoid, which Keras 3 computes differently; {_KERAS_2}"
+        )
+    twin = scratch / f"model{file.suffix}"
+    if file.suffix == ".h5" and file.drop_keras_2_defaults():
+        import h5py
+
+        with h5py.File(shutil.copyfile(path, twin), "r+") as copy:
+            copy.attrs["model_config"] = json.dumps(file.config)
+    else:
+        twin.symlink_to(path.absolute())
+    return twin
+
+
+def _load(path: Path, twin: Path, file: KerasFile, carried: Carried, trust_code: bool) -> Any:
     import_tensorflow()
     import keras
 
@@ -75,16 +94,14 @@ def _load(path: Path, link: Path, file: KerasFile, carried: Carried, trust_code:
     from tfkit._runtimes.tensorflow.saved_model_writer import quietly
 
     try:
-        with quietly(), providing(carried.ops()):
-            return keras.saving.load_model(link, compile=False, safe_mode=not trust_code)
+        with quietly(), warnings.catch_warnings(), providing(carried.ops()):
+            warnings.filterwarnings("ignore", "Do not pass an `input_shape`")  # as Keras 2 did
+            return keras.saving.load_model(twin, compile=False, safe_mode=not trust_code)
     except Error:
         raise
     except Exception as error:  # Keras's refusals are of many classes
-        reason = _reason(error).replace(str(link), str(path))
-        problem = (
-            f"Keras {keras.__version__} cannot load {path}: {reason}. If Keras 2 wrote it, load it "
-            "with the tf_keras package, and export a SavedModel with model.export(folder)"
-        )
+        reason = _reason(error).replace(str(twin), str(path))
+        problem = f"Keras cannot load {path}: {reason}. If Keras 2 wrote it, {_KERAS_2}"
         raise ModelError(advice if unknown else problem) from error
 
 
@@ -92,13 +109,13 @@ def _export(path: Path, model: Any, file: KerasFile, carried: Carried, folder: P
     """With the names that `tfkit.save` gives, so that the two can be compared."""
     from tfkit._ops.op import by_tensorflow_name
     from tfkit._runtimes.tensorflow import saved_model_writer as writer
+    from tfkit._saving.model_writer import trace
     from tfkit._saving.signatures import find_endpoints
 
     try:
         with writer.quietly():
-            ((key, endpoint),) = find_endpoints(model, _undeclared_input(model, file)).items()
-            function = writer.trace(endpoint.call, [*endpoint.inputs.values()])
-            used = writer.write({key: function}, folder)
+            functions = trace(find_endpoints(model, _undeclared_input(model, file)))
+            used = writer.write(functions, folder)
     except Exception as error:
         raise ModelError(
             f"{path} loads, but can't be traced: {_reason(error)}; load it with Keras, and export "
