@@ -88,7 +88,7 @@ def other_cases() -> Iterator[Case]:
 
 
 GROWING: dict[str, Callable[[int], tuple[dict[str, Any], dict[str, Any]]]] = {
-    "FFT": lambda n: ({"input": signal(1, n + 1)}, {}),
+    "FFT": lambda n: ({"input": signal(1, n + 3)}, {}),  # a prime, at both sizes
     "Cumprod": lambda n: ({"x": np.ones(n, "f")}, {"axis": 0}),
     "SegmentMax": lambda n: ({"data": normal(n), "segment_ids": np.arange(n, dtype="i") // 4}, {}),
     "LowerBound": lambda n: ({"sorted_inputs": np.sort(normal(1, n)), "values": normal(1, n)}, {}),

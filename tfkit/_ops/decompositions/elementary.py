@@ -45,7 +45,7 @@ def atan(x: Tensor) -> Tensor:
 @decomposes("Asin")
 @elementwise
 def asin(x: Tensor) -> Tensor:
-    return atan(x / tf.sqrt((1 - x) * (1 + x)))
+    return 2 * atan(x / (1 + tf.sqrt((1 - x) * (1 + x))))
 
 
 @decomposes("Acos")
