@@ -223,11 +223,28 @@ def live_handles():
     return [tensor for tensor in tensors if tensor.dtype in (tf.resource, tf.variant)]
 
 
-def test_tables_and_lists_end_with_their_interpreter(counting_model):
-    lists = converted(tensor_array, VECTOR, flex=True)
+def ragged_totals(x):
+    return tf.map_fn(tf.reduce_sum, tf.ragged.range(x), fn_output_signature=tf.int32)
+
+
+@pytest.fixture(scope="module")
+def ragged_model():
+    """Its rows travel as a vector of variants, whose length the builtin SHAPE reads."""
+    return convert(
+        lambda x: {"y": ragged_totals(x)}, tf.TensorSpec([None], tf.int32, "x"), flex=True
+    )
+
+
+def test_a_vector_of_variants_has_its_length(ragged_model):
+    run = runner(ragged_model)
+    for x in ([3, 1, 4], [5, 2], [5, 3], [1, 2, 3, 4, 5]):
+        assert run(x=np.int32(x))["y"].tolist() == [sum(range(n)) for n in x]
+
+
+def test_tables_and_lists_end_with_their_interpreter(counting_model, ragged_model):
     before = {id(handle): handle for handle in live_handles()}
-    tables, loops = runner(counting_model), runner(lists)
-    tables(x=strings(b"k")), loops(x=VECTOR)
+    tables, loops = runner(counting_model), runner(ragged_model)
+    tables(x=strings(b"k")), loops(x=INTS)
     made = [handle for handle in live_handles() if id(handle) not in before]
     assert {handle.dtype for handle in made} == {tf.resource, tf.variant}
     table = tf.identity(next(handle for handle in made if handle.dtype == tf.resource))

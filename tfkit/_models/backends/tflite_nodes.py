@@ -87,4 +87,4 @@ def _remedy(node: CustomNode, choice: Choice) -> str:
         return choice.reasons[0]
     if registry.tensorflow_spec(name):
         return f"give it a kernel with tfkit.implements ({choice.reasons[-1]})"
-    return missing_ops.package_remedy(name) or "define it with tfkit.op"
+    return missing_ops.known_remedy(name) or "define it with tfkit.op"

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import flatbuffers
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
 from tfkit._arrays.casting import Array
@@ -20,6 +19,8 @@ from tfkit._runtimes.litert import interpreter as litert
 from tfkit._spec.attr_values import encode_node
 from tfkit._spec.nodes import slot_dtypes
 from tfkit._spec.op_spec import OpSpec
+
+_CUSTOM, _SCHEMA_VERSION = 32, 3
 
 
 class Tensor(NamedTuple):
@@ -43,7 +44,9 @@ def prepare(target: Target, attrs: Mapping[str, Any]) -> Runner:
 
     def start() -> Runner:
         return litert.FlatRunner(
-            litert.make_interpreter(_OneKernel(slot), default_delegate=False, model_content=model)
+            lambda: litert.make_interpreter(
+                _OneKernel(slot), default_delegate=False, model_content=model
+            )
         )
 
     runner = start()
@@ -65,12 +68,6 @@ def prepare(target: Target, attrs: Mapping[str, Any]) -> Runner:
     return run
 
 
-def _table(kind: Any, **fields: Any) -> Any:
-    table = kind()
-    vars(table).update(fields)
-    return table
-
-
 def one_node_model(spec: OpSpec, attrs: Mapping[str, Any], name: str = "") -> bytes:
     inputs, outputs = slot_dtypes(spec.inputs, attrs), slot_dtypes(spec.outputs, attrs)
     for dtype in (*inputs, *outputs):
@@ -84,27 +81,39 @@ def custom_model(
     name: str, options: bytes, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
 ) -> bytes:
     """A model whose only node is a custom one."""
-    tensors, buffers = [], [schema.BufferT()]
-    for index, (dtype, shape, is_constant) in enumerate((*inputs, *outputs)):
-        tensors.append(
-            _table(schema.TensorT, name=f"t{index}", type=dtype._lite_schema, shape=[*shape])
-        )
-        if is_constant:
-            tensors[-1].buffer = len(buffers)
-            zeros = np.zeros(math.prod(shape) * dtype._itemsize, np.uint8)
-            buffers.append(_table(schema.BufferT, data=zeros))
-    read, written = [*range(len(inputs))], [*range(len(inputs), len(tensors))]
-    fed = [index for index in read if not inputs[index].is_constant]
-    custom = schema.BuiltinOperator.CUSTOM
-    code = _table(
-        schema.OperatorCodeT, builtinCode=custom, deprecatedBuiltinCode=custom, customCode=name
-    )
-    stored = np.frombuffer(options, np.uint8)
-    node = _table(schema.OperatorT, customOptions=stored, inputs=read, outputs=written)
-    graph = _table(schema.SubGraphT, tensors=tensors, operators=[node], inputs=fed, outputs=written)
-    model = _table(
-        schema.ModelT, version=3, buffers=buffers, operatorCodes=[code], subgraphs=[graph]
-    )
     builder = flatbuffers.Builder(1024)
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+
+    # The generated schema would be plainer, but `tfkit show` can't wait for its import.
+    def table(offsets: Mapping[int, int], numbers: Mapping[int, int] | None = None) -> int:
+        """Fields go by their places in schema.fbs. A narrow number reads its low bytes."""
+        builder.StartObject(8)
+        for field, offset in offsets.items():
+            builder.PrependUOffsetTRelativeSlot(field, offset, 0)
+        for field, number in (numbers or {}).items():
+            builder.PrependInt32Slot(field, number, 0)
+        return int(builder.EndObject())
+
+    def tables(*offsets: int) -> int:
+        builder.StartVector(4, len(offsets), 4)
+        for offset in reversed(offsets):
+            builder.PrependUOffsetTRelative(offset)
+        return int(builder.EndVector())
+
+    def ints(values: Iterable[int]) -> int:
+        return int(builder.CreateNumpyVector(np.fromiter(values, "<i4")))
+
+    tensors, buffers = [], [table({})]
+    for index, (dtype, shape, is_constant) in enumerate((*inputs, *outputs)):
+        parts = {0: ints(shape), 3: builder.CreateString(f"t{index}")}
+        tensors.append(table(parts, {1: dtype._lite_schema or 0, 2: is_constant * len(buffers)}))
+        if is_constant:
+            zeros = bytes(math.prod(shape) * dtype._itemsize)
+            buffers.append(table({0: builder.CreateByteVector(zeros)}))
+    read, written = ints(range(len(inputs))), ints(range(len(inputs), len(tensors)))
+    fed = ints(index for index, tensor in enumerate(inputs) if not tensor.is_constant)
+    code = table({1: builder.CreateString(name)}, {0: _CUSTOM, 3: _CUSTOM})
+    node = table({1: read, 2: written, 5: builder.CreateByteVector(options)})
+    graph = table({0: tables(*tensors), 1: fed, 2: written, 3: tables(node)})
+    model = table({1: tables(code), 2: tables(graph), 4: tables(*buffers)}, {0: _SCHEMA_VERSION})
+    builder.Finish(model, file_identifier=b"TFL3")
     return bytes(builder.Output())

@@ -53,7 +53,7 @@ class ConvertedOp:
         @functools.lru_cache(maxsize=8)
         def start(model: bytes) -> interpreter.FlatRunner:
             return interpreter.FlatRunner(
-                interpreter.make_interpreter(
+                lambda: interpreter.make_interpreter(
                     make_delegate(), default_delegate=default_delegate, model_content=model
                 )
             )

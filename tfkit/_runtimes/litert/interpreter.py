@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -103,20 +103,23 @@ def read_output(interpreter: Any, index: int | None, subgraph: int = 0) -> Array
 class FlatRunner:
     """Calls an interpreter's main subgraph on flat inputs, one thread at a time."""
 
-    def __init__(self, interpreter: Any) -> None:
-        self._interpreter = interpreter
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make = make
+        self._start()
+
+    def _start(self) -> None:
+        self._interpreter = interpreter = self._make()
         self._inputs = [detail["index"] for detail in interpreter.get_input_details()]
         self._outputs = [detail["index"] for detail in interpreter.get_output_details()]
         self._shapes: list[tuple[int, ...]] | None = None
-        self._is_new = True
-        self._unlock()
-
-    def _unlock(self) -> None:
-        self._process, self._lock, self._is_running = os.getpid(), threading.RLock(), False
+        self._is_new, self._is_running = True, False
+        self._process, self._lock = os.getpid(), threading.RLock()
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        if self._process != os.getpid():  # a fork leaves behind the thread that held the lock
-            self._unlock()
+        if self._process != os.getpid():  # a fork leaves behind any thread that was in here
+            if self._is_running:
+                self._start()
+            self._process, self._lock = os.getpid(), threading.RLock()
         with self._lock, kernel_errors():
             if self._is_running:
                 raise RefusedError(
