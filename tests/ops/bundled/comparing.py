@@ -26,7 +26,7 @@ def agrees(name, *, rtol=0, atol=0, **arguments):
     """Asserts that both refuse, or give the same. Returns whether there was a result."""
     try:
         expected = getattr(tf.raw_ops, name)(**arguments)
-    except tf.errors.OpError:
+    except (tf.errors.OpError, UnicodeDecodeError):  # its message may quote any bytes
         with pytest.raises(ValueError, match=r"\w"):
             bundled(name)(**arguments)
         return False

@@ -71,7 +71,9 @@ class Program:
         builder.Finish(table(schema.ModelT, version=3, **parts).Pack(builder), b"TFL3")
         delegate = tfkit.delegate(**{"tensorflow_fallback": False} | options)
         content = bytes(builder.Output())
-        run = FlatRunner(make_interpreter(delegate, default_delegate=False, model_content=content))
+        run = FlatRunner(
+            lambda: make_interpreter(delegate, default_delegate=False, model_content=content)
+        )
         return lambda: run([*self.fed.values()])
 
     def check(self, **options):

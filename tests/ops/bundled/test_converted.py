@@ -143,7 +143,7 @@ def test_a_node_that_is_not_covered_gives_way_to_tensorflow(function, x, flex):
         run(model, x)
 
 
-@pytest.mark.parametrize("name", sorted(CASES.keys() - {"Cholesky", "IRFFT"}))
+@pytest.mark.parametrize("name", sorted(CASES.keys() - {"Cholesky"}))
 def test_every_declared_dtype_was_compiled(name):
     op = tfkit.get_op(name)
     assert name in MODULES

@@ -130,7 +130,20 @@ def test_irfft(dtype, real):
 @pytest.mark.parametrize("special", [np.nan, np.inf])
 def test_irfft_keeps_a_special_value_to_its_own_row(special):
     x = np.complex64([[1, 2j, 3], [1, special, 3]])
-    assert agrees("IRFFT", input=x, fft_length=[4], atol=1e-6)
+    clean, spoiled = bundled("IRFFT")(x, [4])
+    np.testing.assert_allclose(clean, tf.signal.irfft(x[0], [4]), atol=1e-6)
+    assert not np.isfinite(spoiled[~np.isfinite(tf.signal.irfft(x[1], [4]))]).any()
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_irfft_of_every_kind_of_length(dtype):
+    rng, irfft = np.random.default_rng(0), bundled("IRFFT")
+    for length in (*range(1, 140), 400, 1000, 1024, 2 * 1009, 3**7, 40_009):
+        shape = pick(rng, 1, 3, 16, 35) if length < 2000 else 2, length // 2 + 1
+        x = (rng.normal(size=shape) + 1j * rng.normal(size=shape)).astype(dtype)
+        actual = irfft(x, [length], Treal=x.real.dtype)
+        expected = np.fft.irfft(x.astype("complex128"), length)
+        np.testing.assert_allclose(actual, expected, atol=20 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize(

@@ -23,5 +23,14 @@ _GROUPS = {
     "TensorListPushBack TensorListResize",
     "lists.steps": "TensorListFromTensor TensorListGetItem TensorListReserve TensorListSetItem "
     "TensorListStack",
+    "ragged.counts": "Bincount DenseBincount RaggedBincount",
+    "ragged.padding": "RaggedTensorToTensor",
+    "tables.lookup": "HashTableV2 LookupTableFindV2 LookupTableImportV2 LookupTableSizeV2",
+    "text.hashing": "SparseCross StringToHashBucketFast StringToHashBucketStrong",
+    "text.joining": "ReduceJoin StringJoin StringNGrams",
+    "text.numbers": "AsString StringToNumber",
+    "text.regex": "StaticRegexFullMatch StaticRegexReplace",
+    "text.slicing": "StringLength StringStrip Substr",
+    "text.unicode": "UnicodeDecode UnicodeEncode",
 }
 MODULES |= {name: module for module, names in _GROUPS.items() for name in names.split()}

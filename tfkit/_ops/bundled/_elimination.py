@@ -1,11 +1,10 @@
-"""Native source that MatrixInverse and MatrixSolve share: LU decomposition with row pivoting.
+"""Native source that the matrix kernels share: row operations, and LU with row pivoting.
 
 In Crout's order, every step subtracts multiples of finished rows from one row. With the lower
 factor stored transposed, one vectorized loop therefore does nearly all of the work.
 """
 
-ELIMINATION = """
-from libc.float cimport DBL_MIN, FLT_MIN
+ROWS = """
 from libc.stdint cimport uintptr_t
 from libcpp.vector cimport vector
 
@@ -65,6 +64,10 @@ cdef void reserve(State& s, int64_t n):
 cdef void clear(T* values, int64_t count):
     for i in range(count):
         values[i] = 0
+"""
+
+LU = """
+from libc.float cimport DBL_MIN, FLT_MIN
 
 cdef void decompose(State& s, In[T] matrix, bint adjoint):
     reserve(s, matrix.shape[0])
@@ -112,3 +115,4 @@ cdef void substitute(State& s, int64_t count, int64_t zeros):
         for j in range(count):
             row[j] /= pivot
 """
+ELIMINATION = ROWS + LU

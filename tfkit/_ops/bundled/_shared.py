@@ -2,6 +2,12 @@
 
 from pathlib import Path
 
+# What a kernel that moves elements as bytes can take.
+ELEMENT_DTYPES = [
+    *("bool", "string", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+    *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+]
+
 
 def header(name: str) -> str:
     """A C++ file of this package, as source for a kernel."""
@@ -20,4 +26,22 @@ cdef extern from *:
     }
     '''
     void decline(const char* reason)
+"""
+
+# Format it with the type of the indices.
+SPLITS = """
+cdef void check_splits(In[{index}] splits, int64_t count):
+    if splits.size == 0 or splits[0] != 0 or splits[splits.size - 1] != count:
+        fail("the row splits must run from 0 to ", count)
+    for i in range(splits.size - 1):
+        if splits[i] > splits[i + 1]:
+            fail("the row splits must not fall, and ", splits[i + 1], " follows ", splits[i])
+"""
+
+# Reads int32s and int64s alike, so that a kernel need not be compiled for each.
+INTEGERS = """
+cdef int64_t integer(AnyIn integers, int64_t i):
+    if integers.itemsize == 4:
+        return (<const int32_t*>integers.data)[i]
+    return (<const int64_t*>integers.data)[i]
 """

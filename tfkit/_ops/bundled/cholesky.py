@@ -1,4 +1,4 @@
-"""Cholesky: a NumPy kernel for a batch of matrices."""
+"""Cholesky: a NumPy kernel for a batch of matrices, and a native one for real numbers."""
 
 import contextlib
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import tfkit
+from tfkit._ops.bundled._elimination import ROWS
 
 
 @tfkit.implements(
@@ -24,3 +25,37 @@ def cholesky(input: Any) -> Any:
         with contextlib.suppress(np.linalg.LinAlgError):
             output[index] = np.linalg.cholesky(input[index])
     return output
+
+
+NATIVE = """
+from libc.math cimport NAN, sqrt
+
+# Leaves the transposed factor in s.upper. Returns whether the matrix is positive definite.
+cdef bint factor(State& s, const T* matrix):
+    n, step, upper = s.n, s.step, s.upper
+    for k in range(n):
+        row, first = upper + k * step, k - k % ALIGN
+        clear(row + first, step - first)
+        for j in range(k, n):
+            row[j] = matrix[j * n + k]
+        subtract(row + first, n - first, upper + k, step, upper + first, step, k)
+        if row[k] <= 0:
+            return False
+        pivot = row[k] = <T>sqrt(row[k])
+        for j in range(k + 1, n):
+            row[j] /= pivot
+    return True
+
+cdef void invoke(State& state, In[T] input, Out[T] output):
+    if output.size == 0:
+        return
+    n = input.shape[-1]
+    reserve(state, n)
+    output.zero()
+    for start in range(0, output.size, n * n):
+        is_definite, lower = factor(state, input.data + start), output.data + start
+        for i in range(n):
+            for j in range(i + 1):
+                lower[i * n + j] = state.upper[j * state.step + i] if is_definite else <T>NAN
+"""
+cholesky.register_native(ROWS + NATIVE)

@@ -8,19 +8,18 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tfkit._arrays.dtypes import DType
-from tfkit._core.kernels.host import HostFailure, MemoryNode, guess_lite_attrs, read_lite_attrs
+from tfkit._core.kernels.host import HostFailure, guess_lite_attrs, read_lite_attrs
 from tfkit._errors import Error
 from tfkit._ops import registry
+from tfkit._ops.bundled.coverage import why_declined
 from tfkit._ops.op import Op
 from tfkit._spec import catalogue, nodes
-from tfkit._spec.attr_values import encode_node
 from tfkit._spec.op_spec import OpSpec
 from tfkit._spec.protos import message_class
 from tfkit._spec.stored_attrs import decode_attr
 
 PYTHON_CALLBACKS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 _MAX_SLOTS = 1 << 20
-_UNSUPPORTED = 12  # the status with which a kernel's init declines a node
 
 
 @dataclass(frozen=True)
@@ -130,19 +129,6 @@ def choose_together(nodes: Iterable[CustomNode], **options: Any) -> dict[CustomN
     """Who will run each of one model's nodes. The options are those of `choose`."""
     choices = {node: choose(node, **options) for node in dict.fromkeys(nodes)}
     return choices | {n: choose(n, native_handles=False, **options) for n in must_give_way(choices)}
-
-
-def why_declined(op: Op, attrs: Mapping[str, Any]) -> str | None:
-    """What a bundled kernel has against these attrs, as a pattern that it can't match exactly."""
-    slot = op._targets["any"].slot
-    if slot is None or not op.spec.inputs:
-        return None
-    try:  # with no inputs, the call ends once the kernel has been started
-        MemoryNode(slot, encode_node(op.spec, attrs))([], [])
-    except HostFailure as failure:
-        if failure.code == _UNSUPPORTED:
-            return failure.message.removeprefix(f"{op.name}: ")
-    return None
 
 
 class _Misfit(Exception):

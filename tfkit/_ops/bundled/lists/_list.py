@@ -1,8 +1,7 @@
 """What the list kernels share: list.h, as Cython sees it."""
 
 import tfkit
-from tfkit._arrays.dtypes import BY_ENUM
-from tfkit._ops.bundled._shared import header
+from tfkit._ops.bundled._shared import ELEMENT_DTYPES, header
 
 _DECLARATIONS = """
 cdef extern from * namespace "lists":
@@ -37,11 +36,9 @@ cdef int64_t one(In[int32_t] number):
         fail("an index or a size must be one number, not ", number.size)
     return number[0]
 """
-# Lists of lists, and of quantized numbers, are left to TensorFlow.
-_ELEMENTS = [d for d in BY_ENUM.values() if d._lite_schema is not None and d._kind not in "hq"]
 
 
 def list_op(name: str, source: str, *, is_typed: bool = True) -> tfkit.Op:
     shared = header("handles.h") + header("lists/list.h") + _DECLARATIONS
-    supports = {"element_dtype": [d for d in _ELEMENTS if d != "int4"]} if is_typed else {}
+    supports = {"element_dtype": ELEMENT_DTYPES} if is_typed else {}
     return tfkit.implements(name, supports=supports, native=shared + source)

@@ -1,0 +1,1 @@
+"""The ops that turn rows of tokens into a dense tensor."""

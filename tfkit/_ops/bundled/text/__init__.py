@@ -1,0 +1,1 @@
+"""String ops: those of Keras's text layers, and the common ones of `tf.strings`."""
