@@ -68,6 +68,19 @@ def test_a_wrong_decomposition_is_named(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_decomposition_that_fails_only_below_zero_is_refused(tmp_path):
+    op = define("ShipSquare", lambda x: x * x, lambda x: tf.exp(2 * tf.math.log(x)))
+    with pytest.raises(tfkit.Error, match=r"ShipSquare is replaced.* is nan"):
+        tfkit.save(op, tmp_path / "m.tflite", inputs=ROWS, builtins_only=True)
+
+
+def test_a_derived_decomposition_is_used(tmp_path):
+    op = define("ShipDerived", lambda x: 2 * np.tanh(x))
+    op.decompose()
+    path = tfkit.save(op, tmp_path / "m.tflite", inputs=ROWS, builtins_only=True)
+    np.testing.assert_allclose(plain(path, x=X), 2 * np.tanh(X), rtol=1e-5)
+
+
 def test_every_op_that_stays_is_listed(tmp_path):
     op = define("ShipStaying", lambda x: 2 * x)
     with pytest.raises(tfkit.Error, match=r"(?s)2 ops.*FlexAsString.*ShipStaying"):

@@ -128,3 +128,19 @@ def test_a_file_of_version_2_runs_and_has_its_gradients():
 def test_a_file_of_version_2_can_be_lowered(tmp_path):
     report = tfkit.lower(DATA / "carried_v2.tflite", tmp_path / "m.tflite", trust_code=True)
     assert report.replaced == {"FixtureSquare": 1, "FixtureTotal": 1}
+
+
+@pytest.mark.slow
+def test_a_compiled_kernel_is_compiled_again_on_loading(tmp_path):
+    @tfkit.op(inputs=["x: float"], outputs=["y: float"], shapes="(n) -> (n)")
+    def ship_compiled(x):
+        return 2 * x + 1
+
+    ship_compiled.compile()
+    ship_compiled.decompose()
+    path = tfkit.save(ship_compiled, tmp_path / "m", inputs=VECTOR)
+    assert document(path)["ops"][0]["derived"] == ["native", "decomposition"]
+    (op,) = tfkit.load(path, trust_code=True)._backend.carried.ops().values()
+    assert op is not ship_compiled
+    assert op.on("numpy", kernel="native")([1, 2]).tolist() == [3, 5]
+    assert gradient(path, [1, 2], trust_code=True) == [2, 2]

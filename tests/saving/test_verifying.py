@@ -223,6 +223,21 @@ def test_a_right_model_keeps_its_builtins_and_saves_without_a_word(function, inp
     assert custom_ops(tmp_path) == []
 
 
+def test_a_nan_that_tensorflow_hides_is_no_fault_of_the_file(tmp_path):
+    def model(function):
+        layers = [
+            keras.layers.Lambda(function),
+            keras.layers.Dense(32, "relu"),
+            keras.layers.Dense(4),
+        ]
+        return keras.Sequential([keras.Input((12,)), *layers])
+
+    assert save(model(tf.math.log1p), tmp_path)[1] == ""
+    _, said = save(model(lambda x: tf.sqrt(x - 100)), tmp_path)
+    assert said == "" or "gives a NaN or an infinity inside" in said  # by the processor
+    assert custom_ops(tmp_path) == []
+
+
 def test_an_infinite_constant_stays_infinite(tmp_path):
     signature, _ = save(lambda x: tf.where(x > 1, x, -np.inf), tmp_path, ROWS)
     assert signature(X)["output_0"][0].tolist() == [-np.inf, 2, 4]

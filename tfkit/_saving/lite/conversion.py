@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import itertools
 import pickle
@@ -19,6 +20,7 @@ from tfkit._lowering.rewriting import Rewritten, rewrite
 from tfkit._models.api import load
 from tfkit._models.backends.tflite_nodes import choose_kernels
 from tfkit._models.carried.records import build_op, tensorflow_name
+from tfkit._models.model import Model
 from tfkit._models.sample_inputs import Arrays, NoValidInput, Sample
 from tfkit._models.signature import Signature
 from tfkit._ops.delegate.api import ResolvingDelegate
@@ -28,6 +30,7 @@ from tfkit._runtimes.litert.converter import BadConversion
 from tfkit._runtimes.tensorflow import saved_model_writer as writer
 from tfkit._runtimes.tensorflow.saved_model_graph import rename_ops
 from tfkit._saving.lite import kept_nodes, reference
+from tfkit._saving.lite.domain_checks import add_domain_checks
 from tfkit._saving.lite.effects import Effects, effects_of
 from tfkit._saving.lite.kept_nodes import Node
 from tfkit._saving.lite.reference import Candidate, Reference, Unverifiable
@@ -92,7 +95,7 @@ class Conversion:
         """For "int8", a float file with its measured ranges."""
         folder, real_ops, calibration = self._folder, {}, None
         if route.kept:
-            model = type(self._model).FromString(self._model.SerializeToString())
+            model = copy.deepcopy(self._model)
             real_ops = kept_nodes.keep(model.meta_graphs[0], self._job.keys, route.kept)
             folder = self._copy("route", model)
         if quantize == "int8":
@@ -133,7 +136,16 @@ class Conversion:
         def first_state() -> Signature:
             return (load(self._folder) if effects.has_state else self._load()).signatures[key]
 
-        return Reference(first_state, effects)
+        def strict() -> Signature | None:
+            return self._strict and self._strict.signatures[key]
+
+        return Reference(first_state, strict, effects)
+
+    @functools.cached_property
+    def _strict(self) -> Model | None:
+        model = copy.deepcopy(self._model)
+        has_checks = add_domain_checks(model.meta_graphs[0].graph_def, set(self._new_ops))
+        return load(self._copy("strict", model)) if has_checks else None
 
     def samples(self, key: str, seconds: float) -> tuple[list[Sample], int]:
         """Inputs with TensorFlow's outputs, and how many of the last are calibration samples."""

@@ -10,13 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfkit._arrays.casting import Array
-from tfkit._arrays.closeness import is_inexact, widened
 from tfkit._errors import ModelError
 from tfkit._formats.tflite.reader import TfliteFile
 from tfkit._models.sample_inputs import Arrays, NoValidInput, Sample, accepted_samples
 from tfkit._models.signature import Signature
 from tfkit._runtimes.litert.converter import BadConversion
-from tfkit._runtimes.litert.interpreter import Delegate, read_output
+from tfkit._runtimes.litert.interpreter import Delegate
 from tfkit._runtimes.litert.subgraph_runner import LiteFailure, SignatureRunner
 from tfkit._saving.lite import judgement
 from tfkit._saving.lite.effects import Effects
@@ -57,9 +56,14 @@ class Candidate:
 
 
 class Reference:
-    def __init__(self, load: Callable[[], Signature], effects: Effects) -> None:
-        """`load` gives the signature in its first state."""
-        self._load, self._effects = load, effects
+    def __init__(
+        self,
+        load: Callable[[], Signature],
+        load_strict: Callable[[], Signature | None],
+        effects: Effects,
+    ) -> None:
+        """`load` gives the signature in its first state, and `load_strict` with domain checks."""
+        self._load, self._load_strict, self._effects = load, load_strict, effects
         self._rtol = judgement.COARSE if effects.is_coarse else judgement.FINE
 
     def samples(self, given: Sequence[Arrays], seconds: float) -> list[Sample]:
@@ -88,13 +92,26 @@ class Reference:
     def verify(self, key: str, candidate: Candidate, samples: list[Sample]) -> None:
         """Raises BadConversion unless the file matches, with XNNPACK and without."""
         problem = self._problem(key, candidate, samples)
-        if problem and _is_undefined(key, candidate, samples):
-            # Signed inputs are outside the domain of, say, an argmax over logarithms.
-            with contextlib.suppress(Exception):
-                samples = self._run([_positive(each.inputs) for each in samples])
-            problem = self._problem(key, candidate, samples)
+        if problem and (defined := self._defined(samples)) is not samples:
+            problem = self._problem(key, candidate, defined)
         if problem:
             raise BadConversion(problem)
+
+    def _defined(self, samples: list[Sample]) -> list[Sample]:
+        """The samples themselves, unless one makes a NaN on the way. Then others, which don't."""
+        strict, kept, more = self._load_strict(), [], []
+        if strict is None:
+            return samples
+        for each in samples:
+            with contextlib.suppress(Exception):
+                kept.append(Sample(each.inputs, strict(each.inputs)))
+        if len(kept) == len(samples):
+            return samples
+        with contextlib.suppress(NoValidInput):
+            more = accepted_samples(strict.inputs, strict, seconds=5)
+        if not kept and not more:
+            raise Unverifiable("every generated input gives a NaN or an infinity inside it")
+        return self._run([each.inputs for each in kept + more])
 
     def _problem(self, key: str, candidate: Candidate, samples: list[Sample]) -> str:
         inputs, rng = [each.inputs for each in samples], np.random.default_rng(0)
@@ -147,35 +164,3 @@ def losses(key: str, candidate: Candidate, samples: Sequence[Sample]) -> list[di
 def _place(key: str, inputs: Arrays) -> str:
     shapes = ", ".join(f"{name!r} of shape {array.shape}" for name, array in inputs.items())
     return f"for signature {key!r}{f' with {shapes}' if shapes else ''}"
-
-
-def _has_nan(array: Array) -> bool:
-    return is_inexact(array) and bool(np.isnan(widened(array)).any())
-
-
-def _is_undefined(key: str, candidate: Candidate, samples: Sequence[Sample]) -> bool:
-    """Whether the file meets what each runtime may treat in its own way: a NaN, or a float that is
-    cast to an integer type too narrow for it. A NaN in an output that should have none is a fault.
-    """
-    runner = candidate.runner(default_delegate=False, experimental_preserve_all_tensors=True)
-    subgraph = candidate.file.signatures[key].subgraph
-    read = functools.partial(read_output, runner._interpreter, subgraph=subgraph)
-    results, found = candidate.run(key, [each.inputs for each in samples], runner), False
-    for sample, outputs in zip(samples, results, strict=True):
-        if any(_has_nan(outputs[name]) > _has_nan(y) for name, y in sample.outputs.items()):
-            return False
-        for node in candidate.file.operators(subgraph):
-            with contextlib.suppress(ValueError):  # a handle
-                written = [*map(read, node.output_indices)]
-                found = found or any(map(_has_nan, written))
-                if node.name == "CAST" and written[0].dtype.kind in "iu":
-                    floats = read(node.input_indices[0])
-                    found = found or (is_inexact(floats) and (np.trunc(floats) != written[0]).any())
-    return found
-
-
-def _positive(inputs: Arrays) -> Arrays:
-    def squeezed(array: Array) -> Array:
-        return np.asarray(0.05 + 0.9 * np.tanh(np.abs(widened(array)))).astype(array.dtype)
-
-    return {name: squeezed(x) if is_inexact(x) else x for name, x in inputs.items()}
