@@ -70,7 +70,7 @@ def test_a_wrong_decomposition_is_named(tmp_path):
 
 def test_a_decomposition_that_fails_only_below_zero_is_refused(tmp_path):
     op = define("ShipSquare", lambda x: x * x, lambda x: tf.exp(2 * tf.math.log(x)))
-    with pytest.raises(tfkit.Error, match=r"ShipSquare is replaced.* is nan"):
+    with pytest.raises(tfkit.Error, match=r"ShipSquare is replaced.* should be"):
         tfkit.save(op, tmp_path / "m.tflite", inputs=ROWS, builtins_only=True)
 
 
