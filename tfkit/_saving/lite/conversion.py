@@ -137,7 +137,7 @@ class Conversion:
             return (load(self._folder) if effects.has_state else self._load()).signatures[key]
 
         def strict() -> Signature | None:
-            return self._strict and self._strict.signatures[key]
+            return self._strict.signatures[key] if self._strict else None
 
         return Reference(first_state, strict, effects)
 
