@@ -132,6 +132,7 @@ def loops() -> Iterator[Result]:
         ours, peer = (functools.partial(op, x, loop=name) for op in (polled, bare))
         case = f"Polling for Ctrl-C in a native {name.replace('_', ' ')}, over no polling"
         yield race(case, ours, peer, at_most=1.03, rounds=201, calls=10)
+    x = np.tile(x, 8)
     two, one = (functools.partial(polled, x, loop="waves", threads=n) for n in (2, 1))
     yield race("A compute-bound prange on two threads, speed-up over one", two, one, at_least=1.7)
 

@@ -152,6 +152,21 @@ def test_what_cannot_be_shared_is_refused(source, words):
         tfkit.view(source)
 
 
+class PinnedProducer(Producer):
+    def __dlpack__(self, **options):
+        capsule = self.source.__dlpack__()
+        prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        tensor = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+        ctypes.c_int32.from_address(tensor + 8).value = self.device  # DLTensor.device_type
+        return capsule
+
+
+@pytest.mark.parametrize("device", [3, 11])
+def test_pinned_host_memory_is_shared(device):
+    source = np.arange(4.0)
+    assert np.shares_memory(tfkit.view(PinnedProducer(source, device)), source)
+
+
 @given(st.data(), hnp.array_shapes(min_dims=0, max_dims=4, min_side=0), st.booleans())
 def test_indexing_agrees_with_numpy(data, shape, strings):
     source = np.arange(np.prod(shape, dtype=int)).reshape(shape)

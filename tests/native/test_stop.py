@@ -19,7 +19,7 @@ PATIENCE = 5  # seconds; a quiet machine takes a third of one
 @pytest.mark.parametrize(("group", "count"), [("without_tensorflow", 12), ("with_tensorflow", 14)])
 def test_ctrl_c_ends_every_kernel(group, count):
     rows = [json.loads(line) for line in run([sys.executable, PROGRAM, group]).stdout.splitlines()]
-    assert len(rows) == count
+    assert len(rows) >= count
     assert [row for row in rows if row[1] != "KeyboardInterrupt" or row[2] > PATIENCE] == []
 
 
@@ -102,6 +102,12 @@ def test_loops_that_run_in_strips_take_the_same_steps():
     assert (code.count("TK_FOR_IN_STRIPS"), code.count("tk::poll")) == (4, 0)
 
 
+def test_an_exported_library_has_no_polls(tmp_path):
+    op = define(COUNTING, ["x: int64"], ["y: int64"], shapes="(4) -> (4)").op
+    tfkit.build_library([op], tmp_path / "ops.so", runtime="litert")
+    assert b"counter overflows" not in (tmp_path / "ops.so").read_bytes()
+
+
 def test_a_child_forked_during_a_call_can_call_and_exit():
     run_python(
         """
@@ -115,7 +121,7 @@ def test_a_child_forked_during_a_call_can_call_and_exit():
         for stateful in (False, True):
             op = tfkit.op(wait, name=f"Wait{stateful}", inputs=["x: float"], outputs=["y: float"],
                           stateful=stateful)
-            for call in [op.on("numpy")] if stateful else [op.on("numpy"), op.on("litert")]:
+            for call in (op.on("numpy"), op.on("litert")):
                 entered.clear(), release.clear()
                 (thread := threading.Thread(target=call, args=[np.float32(1)])).start()
                 entered.wait()

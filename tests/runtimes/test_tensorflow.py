@@ -1,9 +1,12 @@
 """An op inside TensorFlow, and being defined again there."""
 
+import contextlib
+import gc
 import itertools
 import threading
 import time
 import warnings
+import weakref
 
 import keras
 import numpy as np
@@ -288,3 +291,25 @@ def test_tensorflows_own_ops_in_a_graph():
     joined = tf.function(lambda x: concat([x, [3]], 0))
     assert joined(X).numpy().tolist() == [1, 2, 3]
     assert slope(joined, X).numpy().tolist() == [1, 1]
+
+
+def test_failed_calls_free_their_arrays():
+    made = []
+
+    def picky(x):
+        made.append(weakref.ref(work := x * 2))
+        raise ValueError("bad batch", work)
+
+    op = unary("TfPicky", picky)
+    for call in (tf.function(op), op, op.on("numpy"), op.on("litert")):
+        for _ in range(3):
+            with contextlib.suppress(ValueError, tf.errors.InvalidArgumentError):
+                call(np.ones(2, "f4"))
+    gc.collect()
+    assert [ref() is None for ref in made] == [True] * 12
+
+
+def test_a_failed_direct_call_can_be_debugged():
+    with pytest.raises(KeyError) as raised:
+        unary("TfDebugged", lambda x: {}[float(x)]).on("litert")(3.0)
+    assert raised.traceback[-1].locals["x"] == 3

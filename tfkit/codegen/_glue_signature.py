@@ -214,6 +214,3 @@ def _attr_read(attr: AttrSpec, given: Parameter) -> str:
     kind = given.dtype._kind if given.form == "number" and given.dtype else "none"
     _expect(given, kind in {"int": "iu", "float": "f", "bool": "biu"}[attr.kind], wanted)
     return {"int": f"integer<{given.cpp_type}>()", "float": "real()", "bool": "flag()"}[attr.kind]
-
-
-CELL_TYPES, cell_name = ELEMENT_TYPES, dialect_name

@@ -23,6 +23,7 @@ from tfkit._native.dialect.tree import (
 
 _BUDGET = 1 << 16  # the weight between two polls
 _UNKNOWN = _BUDGET + 1
+_LIGHT = 2  # a body of plain arithmetic, with one function from math.h at most
 _FOREIGN_ARITHMETIC = 256  # a C function from numbers to a number, which may well be inlined
 _SHORTEST_STRIP, _LONGEST_STEP = 64, 1024
 _MATH_MODULES = ("libc.math", "libcpp.cmath")
@@ -37,6 +38,10 @@ class _Weigher:
             id(node.entry): node.body for node in walk(tree) if kind(node) == "CFuncDefNode"
         }
         self._weights: dict[int, int] = {}
+        invokes = (
+            n for n in walk(tree) if kind(n) == "CFuncDefNode" and function_name(n) == "invoke"
+        )
+        self._run_once = {id(loop) for invoke in invokes for loop in _outermost_loops(invoke)}
 
     def weigh(self, node: Node) -> int:
         """The weight of `node`, whose loops are given their polls on the way."""
@@ -50,7 +55,7 @@ class _Weigher:
             return 0
         weight = sum(map(self.weigh, children(node)))
         if kind(node) in LOOPS:
-            return _poll_in_loop(node, self.weigh(node.body) + 1, weight + 1)
+            return self._poll_in(node, weight + 1)
         if kind(node) == "SimpleCallNode":
             return weight + self._call_weight(node)
         if kind(node) == "ExprStatNode" and weight >= _FOREIGN_ARITHMETIC:
@@ -76,16 +81,54 @@ class _Weigher:
         is_arithmetic = all(plain(part.type).is_numeric for part in (call, *call.args))
         return _FOREIGN_ARITHMETIC if is_arithmetic else _UNKNOWN
 
+    def _poll_in(self, loop: Node, whole_weight: int) -> int:
+        steps, weight = _constant_steps(loop), self.weigh(loop.body) + 1
+        if steps is not None and steps * whole_weight <= _BUDGET:
+            return steps * whole_weight
+        # Such a loop is about as quick as reading its data, and strips would slow a short one.
+        is_one_pass = weight <= _LIGHT and _walks_memory(loop)
+        if _can_run_in_strips(loop) and _BUDGET // weight >= _SHORTEST_STRIP:
+            if id(loop) in self._run_once or not is_one_pass:
+                _run_in_strips(loop, _BUDGET // weight * loop.step.constant_result)
+        elif not is_one_pass:
+            put_before(loop.body, "tk::poll();")
+        return _UNKNOWN
 
-def _poll_in_loop(loop: Node, body_weight: int, whole_weight: int) -> int:
-    steps = _constant_steps(loop)
-    if steps is not None and steps * whole_weight <= _BUDGET:
-        return steps * whole_weight
-    if _can_run_in_strips(loop) and _BUDGET // body_weight >= _SHORTEST_STRIP:
-        _run_in_strips(loop, _BUDGET // body_weight * loop.step.constant_result)
-    elif kind(loop) != "ForInStatNode" or body_weight > 1:  # else as quick as reading the memory
-        put_before(loop.body, "tk::poll();")
-    return _UNKNOWN
+
+def _outermost_loops(node: Node) -> list[Node]:
+    if kind(node) in LOOPS:
+        return [node]
+    return [loop for child in children(node) for loop in _outermost_loops(child)]
+
+
+def _walks_memory(loop: Node) -> bool:
+    """Whether each step goes on to another element of an array, which bounds their number."""
+    if not _is_range(loop):
+        return kind(loop) == "ForInStatNode"
+
+    def follows_counter(index: Node) -> bool:
+        if kind(index) == "ResultRefNode":
+            return follows_counter(index.expression)
+        if kind(index) in ("AddNode", "SubNode", "MulNode"):
+            return follows_counter(index.operand1) or follows_counter(index.operand2)
+        return bool(index.is_name and index.entry is loop.target.entry)
+
+    def always_indexes(node: Node) -> bool:
+        if kind(node) == "IndexNode" and follows_counter(node.index):
+            return True
+        if kind(node) == "SimpleCallNode" and getattr(node.function, "attribute", "") == "row":
+            return any(map(follows_counter, node.args))
+        if kind(node) == "IfStatNode":
+            return always_indexes(node.if_clauses[0].condition)
+        is_plain = kind(node) not in (*LOOPS, "CondExprNode", "BoolBinopNode", "SwitchStatNode")
+        for child in children(node) if is_plain else ():
+            if always_indexes(child):
+                return True
+            if any(kind(part) == "ContinueStatNode" for part in walk(child)):
+                break
+        return False
+
+    return loop.target.is_name and always_indexes(loop.body)
 
 
 def _is_range(loop: Node) -> bool:

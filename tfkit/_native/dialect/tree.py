@@ -123,6 +123,3 @@ def dialect_class(type_: Any) -> str:
     type_ = plain(type_).resolve()
     is_ours = type_.is_cpp_class and type_.cname.startswith("tk::")
     return str(type_.cname.removeprefix("tk::")) if is_ours else ""
-
-
-CellError = SourceError
