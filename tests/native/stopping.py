@@ -10,6 +10,7 @@ import time
 import numpy as np
 
 import tfkit
+from tfkit._core.kernels.host import xla_handler
 
 NATIVE = """
 from libc.math cimport sin
@@ -158,6 +159,8 @@ def with_tensorflow():
         }
         for place, call in places.items():
             yield f"{op.name} {place}", stopped(call)
+        if xla_handler():
+            yield f"{op.name} XLA", stopped(tf.function(op, jit_compile=True))
     yield "prange in a function", stopped(tf.function(native), 7)
     yield "naps in a function", stopped(tf.function(python), 2)
 

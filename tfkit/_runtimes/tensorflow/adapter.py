@@ -19,6 +19,7 @@ from tfkit._arrays.dtypes import BY_ENUM, DType
 from tfkit._core.kernels import failures, interrupts
 from tfkit._errors import UnsupportedError
 from tfkit._runtimes.interface import Runner, Target
+from tfkit._runtimes.tensorflow import xla
 from tfkit._runtimes.tensorflow.node_function import NodeFunction
 from tfkit._runtimes.tensorflow.op_registry import register
 from tfkit._spec import nodes
@@ -187,19 +188,33 @@ def _attr(attr: AttrSpec, value: Any) -> Any:
 def _add_node(
     target: Target, tensors: list[Any], attrs: Mapping[str, Any], name: str | None
 ) -> Any:
+    if target.slot is not None and xla.is_compiling(tensors):
+        with tf.Graph().as_default():
+            node = _plain_node(target, xla.stand_ins(tensors), attrs, name)
+        inputs = [*map(tf.identity, tensors)]  # a captured tensor becomes one of this graph's
+        outputs = xla.add_call(target, node, inputs, attrs)
+    else:
+        node = _plain_node(target, tensors, attrs, name)
+        inputs, outputs = node.inputs, node.outputs
+        if target.slot is not None:
+            _record_shapes(node)
+    target.was_traced |= target.slot is not None
+    if execute.must_record_gradient():
+        flat_attrs = _flat_attrs(target.spec, attrs)
+        execute.record_gradient(target.tensorflow_name, inputs, flat_attrs, outputs)
+    return outputs
+
+
+def _plain_node(
+    target: Target, tensors: list[Any], attrs: Mapping[str, Any], name: str | None
+) -> Any:
     spec, op_name = target.spec, target.tensorflow_name
     values = nodes.group(spec.inputs, attrs, tensors)
     arguments = {arg.name: value for arg, value in zip(spec.inputs, values, strict=True)}
     inferred = nodes.inferred_attrs(spec)
     arguments |= {a.name: _attr(a, attrs[a.name]) for a in spec.attrs if a.name not in inferred}
     arguments = {f"{key}_" if key == "name" else key: value for key, value in arguments.items()}
-    _, _, node, outputs = op_def_library._apply_op_helper(op_name, name or spec.name, **arguments)
-    if target.slot is not None:
-        target.was_traced = True
-        _record_shapes(node)
-    if execute.must_record_gradient():
-        execute.record_gradient(op_name, node.inputs, _flat_attrs(spec, attrs), outputs)
-    return outputs
+    return op_def_library._apply_op_helper(op_name, name or spec.name, **arguments)[2]
 
 
 def _record_shapes(node: Any) -> None:
