@@ -100,7 +100,8 @@ def _names_in(folder: Path, note: Note) -> list[str]:
 
     for parent, folders, files in os.walk(folder, onerror=refuse):
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        shown = (name for name in files if not name.startswith("."))
+        links = [name for name in folders if Path(parent, name).is_symlink()]  # not followed
+        shown = (name for name in files + links if not name.startswith("."))
         names += [Path(parent, name).relative_to(folder).as_posix() for name in shown]
     names.sort(key=natural)
     images, sounds = ([n for n in names if n.lower().endswith(kind)] for kind in (IMAGES, SOUNDS))
