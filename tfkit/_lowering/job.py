@@ -22,6 +22,7 @@ from tfkit._lowering.sizes.fixing import InputShapes
 from tfkit._lowering.stock_runner import StockRunner
 from tfkit._models.backends.tflite import LiteBackend
 from tfkit._models.sample_inputs import Arrays
+from tfkit._runtimes.litert.stock import has_kernel
 from tfkit._workers.worker import patience, show_progress
 
 _TIMED_RUNS = 5
@@ -77,10 +78,12 @@ class Job:
 
     def generate(self, original: bytes, key: str, fixed: bytes, has_lists: bool) -> list[Call]:
         """Calls that `original` accepts, in the shapes that `fixed` declares."""
+        specs = {port.spec.name: port.spec for port in TfliteFile(fixed).signatures[key].inputs}
         backend = self.open(original, xnnpack=False)
+        if _needs_xnnpack(backend):
+            backend = self.open(original)
         with patience():
             run = self._bind(backend, backend.signatures[key])
-        specs = {port.spec.name: port.spec for port in TfliteFile(fixed).signatures[key].inputs}
         return calls.generate(key, specs, run, has_lists=has_lists)
 
     def replay(
@@ -123,6 +126,12 @@ class Job:
             return dict(zip((port.spec.name for port in info.outputs), results, strict=True))
 
         return run
+
+
+def _needs_xnnpack(backend: LiteBackend) -> bool:
+    """Whether the model has custom nodes that only XNNPACK runs."""
+    names = {node.name for node in backend.file.custom_operators}
+    return not all(map(has_kernel, names - {op.name for op in backend.missing_ops()}))
 
 
 def _text(error: Exception) -> str:

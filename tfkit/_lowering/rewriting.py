@@ -19,11 +19,11 @@ from tfkit._lowering.sizes.builtins import SIZING_INPUTS
 from tfkit._lowering.sizes.fixing import InputShapes, fix_sizes, set_input_shapes
 from tfkit._lowering.sizes.portable import use_common_builtins
 from tfkit._lowering.splicing import splice
-from tfkit._models.backends.tflite import STOCK_CUSTOM_OPS
 from tfkit._models.missing_ops import MissingOp
 from tfkit._ops.decompositions import Declined
 from tfkit._ops.delegate.choice import CustomNode
 from tfkit._ops.op import Op
+from tfkit._runtimes.litert import stock
 
 CONVERTING = "converting "  # and the op's name: the step that `progress` hears of
 _COPIED = ("float32", "int32", "int64", "bool", "uint8", "complex64")  # by every runtime's CAST
@@ -65,11 +65,12 @@ def rewrite(
     set_input_shapes(model, shapes or {})
     _Rewriter(own or {}, barred or {}, progress, shapes is not None).lower(model, ledger, 0)
     left = Counter(model.name(node) for node in model.nodes() if model.is_custom(node))
-    for name in sorted(left.keys() & STOCK_CUSTOM_OPS):
+    in_stock = {name for name in left if name == op_name(name) and stock.has_kernel(name)}
+    for name in sorted(in_stock):
         ledger.note(f"{name} stays. It is a custom op, but LiteRT's interpreter comes with it.")
     remaining = [
         MissingOp(name, ledger.refusals[name], nodes=left[name])
-        for name in sorted(left.keys() - STOCK_CUSTOM_OPS)
+        for name in sorted(left.keys() - in_stock)
     ]
     if shapes is not None:
         use_common_builtins(model)

@@ -42,9 +42,9 @@ def lower_file(
 ) -> tuple[bytes, LoweringReport]:
     backend.carried.check_readable()
     missing = {op.name: op for op in backend.missing_ops()}
-    needs_tensorflow = any(
-        op.runs_with == "tensorflow" or (op_name(name) not in LIST_OPS and can_try(name))
-        for name, op in missing.items()
+    needs_tensorflow = any(op.runs_with == "tensorflow" for op in missing.values()) or any(
+        op_name(name) not in LIST_OPS and can_try(name)
+        for name in {node.name for node in backend.file.custom_operators}
     )
     job = functools.partial(Job, backend.path, backend.trust_code, progress)
     modules = LITERT.imports + TENSORFLOW.imports * needs_tensorflow
@@ -57,7 +57,8 @@ def lower_file(
             _require_complete(backend.path, new)
         proof = Proof([], 0.0, (None, None), [], [])
         if new.content != original:
-            stuck = [op.name for op in new.remaining if missing[op.name].runs_with is None]
+            left = [missing[op.name] for op in new.remaining if op.name in missing]
+            stuck = [op.name for op in left if op.runs_with is None]
             proof = steps.prove(original, new, given, stuck)
     ledger = new.ledger
     notes = [f"Not every size is fixed: {source}." for source in ledger.open_sizes]
@@ -65,7 +66,7 @@ def lower_file(
         target,
         new.replaced,
         [
-            dataclasses.replace(missing[op.name], remedy=op.remedy, nodes=op.nodes)
+            dataclasses.replace(missing.get(op.name, op), remedy=op.remedy, nodes=op.nodes)
             for op in new.remaining
         ],
         proof.largest_error,

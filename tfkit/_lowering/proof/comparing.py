@@ -12,6 +12,7 @@ import numpy as np
 from tfkit._arrays.casting import Array
 from tfkit._arrays.closeness import Difference, Tolerance, difference, epsilon, is_inexact, widened
 from tfkit._errors import ModelError
+from tfkit._formats.tflite.reader import TfliteFile
 from tfkit._lowering.job import Replay
 from tfkit._lowering.proof.calls import Call
 from tfkit._models.sample_inputs import Arrays
@@ -53,17 +54,16 @@ class Comparison:
         self._calls = [call for call in calls if call.refusal is None]
         self._refused = [call for call in calls if call.refusal is not None]
         self._is_quantized = is_quantized
+        self._is_whole = not TfliteFile(new).custom_operators
         self._notes: dict[str, None] = {}
 
     def prove(self) -> Proof:
         """Raises Mismatch, or ModelError if the original itself doesn't run."""
         before = {on: self._replay(self._original, self._calls, on, on) for on in (False, True)}
-        for call, result in zip(self._calls, before[False].results, strict=True):
-            if isinstance(result, str):
-                raise ModelError(
-                    f"the original fails on {call}, so nothing can be proved: {result}"
-                )
         self._plain, self._accelerated = before[False].results, before[True].results
+        for call, plain, other in zip(self._calls, self._plain, self._accelerated, strict=True):
+            if isinstance(plain, str) and isinstance(other, str):
+                raise ModelError(f"the original fails on {call}, so nothing can be proved: {plain}")
         after = {on: self._replay(self._new, self._calls, on, on) for on in (False, True)}
         errors = [
             self._judge(place, result, xnnpack)
@@ -78,9 +78,9 @@ class Comparison:
         call, setting = self._calls[place], f"XNNPACK {'on' if xnnpack else 'off'}"
         references = [self._plain[place], self._accelerated[place]][:: -1 if xnnpack else 1]
         if isinstance(result, str):
-            if not isinstance(references[0], str):
+            if not isinstance(references[0], str) or (self._is_whole and not xnnpack):
                 raise Mismatch(f"it fails on {call}, with {setting}: {result}")
-            self._notes[f"Neither file runs with XNNPACK on: {result}"] = None
+            self._notes[f"Neither file runs with {setting}: {result}"] = None
             return 0.0
         # XNNPACK may take other nodes in the two files, so either way of rounding is right.
         answers = [each for each in references if not isinstance(each, str)]
@@ -109,12 +109,22 @@ class Comparison:
             largest = max(largest, best.absolute)
         return largest
 
+    @property
+    def _needs_xnnpack(self) -> bool:
+        return all(isinstance(result, str) for result in self._plain)
+
+    def _replay_original(self, calls: Sequence[Call]) -> list[Arrays | str]:
+        return self._replay(self._original, calls, self._needs_xnnpack, False).results
+
     @functools.cached_property
     def _again(self) -> list[Arrays | str]:
-        return self._replay(self._original, self._calls, False, False).results
+        return self._replay_original(self._calls)
 
     def _is_random(self, place: int, name: str) -> bool:
-        first, second = self._plain[place], self._again[place]
+        first, second = (
+            (self._accelerated if self._needs_xnnpack else self._plain)[place],
+            self._again[place],
+        )
         if isinstance(first, str) or isinstance(second, str):
             return False
         return difference(first[name], second[name]).verdict == "different"
@@ -135,7 +145,7 @@ class Comparison:
             return dataclasses.replace(call, inputs={n: nudge(a) for n, a in call.inputs.items()})
 
         series = ([*map(nudged, self._calls)] for _ in range(_NUDGES))
-        return [self._replay(self._original, calls, False, False).results for calls in series]
+        return [*map(self._replay_original, series)]
 
     def _slack(self, place: int, name: str, answers: Sequence[Arrays]) -> Array | float:
         """A model magnifies rounding inside it about as much as it does rounding of its inputs."""
