@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import keras
 import numpy as np
@@ -54,11 +55,15 @@ def measure() -> Iterator[Result]:
         lowered = plain.read_bytes()
         tfkit.lower(flex, plain, shapes={"x": (1, 100, FEATURES)})
         all_fixed = plain.read_bytes()
-        under_tfkit = tfkit.load(flex).signatures["serving_default"]
+        native, through_tensorflow = (tfkit.load(flex).signatures["serving_default"] for _ in "12")
+        with mock.patch("tfkit._ops.registry.bundled_op", return_value=None):
+            assert {op.runs_with for op in tfkit.load(flex).missing_ops()} == {"tensorflow"}
+            caller(through_tensorflow, 1, 100)()  # the first call chooses the kernels
 
     ours = caller(stock(lowered), 1, 100)
     peers = {
-        "its Flex nodes under tfkit": (caller(under_tfkit, 1, 100), {"at_least": 5}),
+        "its Flex nodes through TensorFlow": (caller(through_tensorflow, 1, 100), {"at_least": 5}),
+        "its Flex nodes with tfkit's native lists": (caller(native, 1, 100), {}),
         "the stock converter's fixed-batch file": (
             caller(stock(fixed_batch), 1, 100),
             {"at_most": 1.25},

@@ -81,7 +81,7 @@ def test_the_runtime_version_is_the_one_that_tensorflow_works_out(name, shapes, 
         text = TfliteFile(data).metadata["min_runtime_version"].partition(b"\0")[0]
         return tuple(map(int, text.split(b".")))
 
-    assert version(content) == max(version(updated.raw), version(original)) >= (2, 9, 0)
+    assert version(content) == max(version(updated.raw), version(original))
 
 
 def test_a_file_can_replace_itself_and_is_then_left_as_it_is(flex, out):

@@ -242,14 +242,12 @@ class EditableModel:
                 f"the options of {self.name(node)} are newer than this LiteRT, and would be lost; "
                 "upgrade ai-edge-litert"
             )
-        if not self.is_custom(node) and (name := self.name(node)) in ("WHILE", "IF"):
+        if (name := self.name(node)) in ("WHILE", "IF"):
             called = [self.subgraphs[index] for index in callees(node)]
             given, taken = len(node.inputs) - (name == "IF"), len(node.outputs)
-            wanted = [(given, taken)] * 2 if name == "IF" else [(taken, 1), (given, given)]
-            if (
-                OMITTED in node.inputs
-                or [(len(s.inputs), len(s.outputs)) for s in called] != wanted
-            ):
+            wanted = [(given, taken)] * 2 if name == "IF" else [(given, 1), (given, given)]
+            found = [(len(subgraph.inputs), len(subgraph.outputs)) for subgraph in called]
+            if OMITTED in node.inputs or found != wanted or taken != wanted[1][1]:
                 raise FormatError(f"the model is damaged: a {name} doesn't fit its subgraphs")
 
     def _unshare(self, index: int, seen: set[int], depth: int) -> None:

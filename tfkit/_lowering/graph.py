@@ -22,9 +22,10 @@ Operand: TypeAlias = int | Array | np.generic | list[Any]  # a tensor's number, 
 
 UNKNOWN = -1  # a size that the file leaves open
 
-# The builtins that are added here need at most TensorFlow Lite 1.15, but for these.
-_OLDEST_RUNTIME = (1, 15, 0)
+# The builtins that are added here need at most TensorFlow Lite 1.14, but for these.
+_OLDEST_RUNTIME = (1, 14, 0)
 _NEWER = {
+    ("WHILE", 1): (1, 15, 0),
     ("BITCAST", 1): (2, 13, 0),
     ("SELECT_V2", 1): (2, 2, 0),
     ("DYNAMIC_UPDATE_SLICE", 1): (2, 9, 0),

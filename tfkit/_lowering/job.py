@@ -58,6 +58,7 @@ class Job:
             trust_code=self.trust_code,
             tensorflow_fallback=True,
             default_delegate=xnnpack,
+            state="keep",
         )
 
     def rewrite(

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tfkit._arrays.dtypes import DType
+from tfkit._errors import FormatError
 from tfkit._lowering.editable import OMITTED, EditableModel, Node
 from tfkit._lowering.graph import UNKNOWN, Dims, Graph, is_static
 from tfkit._ops.decompositions import Declined
@@ -127,12 +128,17 @@ def families(model: EditableModel) -> list[Family]:
 
     for graph in graphs:
         for node in graph.nodes:
-            if model.name(node) in ("WHILE", "IF") and not model.is_custom(node):
+            if model.name(node) in ("WHILE", "IF"):
                 for ports in passages(graph, node):
                     for column in zip(*(tensors for _, tensors in ports), strict=True):
-                        join([(g, t) for (g, _), t in zip(ports, column, strict=True)])
+                        tensors = [(g, t) for (g, _), t in zip(ports, column, strict=True)]
+                        if len({g.dtype(t) == "variant" for g, t in tensors}) > 1:
+                            raise FormatError("the model is damaged: a list turns into a tensor")
+                        join(tensors)
             elif family := join([(graph, tensor) for tensor in node.inputs + node.outputs]):
                 family.nodes.append((graph, node))
+            elif list_op(model, node):
+                raise FormatError(f"the model is damaged: a {model.name(node)} has no list")
     return [each for each in {id(f): f for f in found.values()}.values() if any(each.ops())]
 
 

@@ -16,6 +16,7 @@ from tfkit._models.sample_inputs import SIZES, Arrays, accepted_samples
 # Long enough, on the batch axis or the next, to cross from one window of a loop to another.
 _LONG_SIZES = tuple((*pair, 3, 4, 2, 3) for pair in ((2, 300), (300, 2), (1, 2100)))
 _LONGEST_CALL = 3.0  # seconds
+_HUGE = 1e30  # kernels differ in how they overflow
 _MOST_ELEMENTS = 1 << 24
 
 
@@ -61,7 +62,7 @@ def generate(
             calls.append(Call(key, inputs, kind, " ".join(str(error).split())[-200:]))
             continue
         floats = [widened(array) for array in outputs.values() if is_inexact(array)]
-        if must_match and all(np.isfinite(array).all() for array in floats):
+        if must_match and all((np.abs(array) < _HUGE).all() for array in floats):
             calls.append(Call(key, inputs, kind))
     return calls
 
