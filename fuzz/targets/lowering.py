@@ -20,7 +20,9 @@ def _loop(reader: str) -> bytes:
     kinds = [("int32", ()), ("variant", ()), ("float32", (-1, 2))]
     for graph in (condition, body):
         graph.inputs += [graph.tensor(*kind) for kind in kinds]
-    condition.outputs.append(condition.op("LESS", [condition.inputs[0], condition.constant(99)], ()))
+    condition.outputs.append(
+        condition.op("LESS", [condition.inputs[0], condition.constant(99)], ())
+    )
     index, items, x = body.inputs
     written = _flex(body, "SetItem", [items, index, x], body.tensor("variant", ()))
     body.outputs += [body.arithmetic("ADD", index, body.constant(1)), written, x]

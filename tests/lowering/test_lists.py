@@ -6,8 +6,9 @@ from lowering.flex_files import assert_matches, convert, custom_ops, normal, run
 from support import run_python
 
 import tfkit
-from tfkit._lowering.lists import windows
+from tfkit._lowering.lists import families, windows
 from tfkit._lowering.rewriting import rewrite
+from tfkit._models import shipping
 
 SIZES = [(1, 1), (3, 7), (2, 32), (5, 2), (1, 33), (2, 290), (3, 7)]
 
@@ -107,6 +108,10 @@ def test_a_list_of_strings_is_refused_by_name(tmp_path, out):
     with pytest.raises(tfkit.ModelError, match=r"FlexTensorListSetItem: .* list of string items"):
         tfkit.lower(tmp_path / "m.tflite", out)
     assert not out.exists()
+
+
+def test_show_knows_which_list_ops_are_lowered():
+    assert shipping.LIST_OPS == families.LIST_OPS
 
 
 def test_lists_need_no_tensorflow(flex, out, tmp_path):

@@ -51,7 +51,7 @@ def test_the_report(cube, out):
     assert isinstance(report, tfkit.LoweringReport)
     assert (report.size_before, report.size_after) == (path.stat().st_size, out.stat().st_size)
     assert report.seconds_before > 0 < report.seconds_after
-    assert report.largest_error < 0.01
+    assert report.largest_error < 1e-6
     assert any("NaN inputs" in line and "no NaN, please" in line for line in report.unchecked)
     for text in (repr(report), report._repr_html_()):
         assert "Cube" in text and "largest error" in text and "no longer raised" in text

@@ -151,8 +151,18 @@ def test_a_quantized_file_stays_quantized(quantize, tmp_path, out):
     assert np.abs(new - old).max() < 0.02 * np.abs(old).max()
 
 
+def test_an_fft_that_the_builtin_cannot_run(tmp_path, out):
+    path = tmp_path / "m.tflite"
+    function = convert(path, lambda x: {"y": tf.abs(tf.signal.rfft(x))}, (None, 400))
+    assert tfkit.lower(path, out).replaced == {"RFFT2D": 1}
+    assert_matches(out, function, [normal(3, 400)], atol=1e-4)
+
+
 @needs_corpus
 def test_mediapipes_segmenter(out):
-    report = tfkit.lower(CORPUS / "more" / "selfie_segmentation.tflite", out)
+    path = CORPUS / "more" / "selfie_segmentation.tflite"
+    report = tfkit.lower(path, out)
     assert (report.replaced, custom_ops(out)) == ({"Convolution2DTransposeBias": 1}, [])
-    assert report.largest_error < 1e-4
+    image = np.random.default_rng(0).random((1, 256, 256, 3), "float32")
+    old, new = (tfkit.load(each).signatures["serving_default"](image) for each in (path, out))
+    np.testing.assert_allclose(*old.values(), *new.values(), atol=2e-4)

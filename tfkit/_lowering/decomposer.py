@@ -106,7 +106,7 @@ def find_recipe(name: str, own: Mapping[str, Op]) -> Recipe:
     is_users_own = users is not None and users._is_new and not registry.bundled_op(name)
     if not is_users_own and (function := decompositions.bundled_decomposition(name)):
         spec = registry.tensorflow_spec(name) or getattr(registry.bundled_op(name), "spec", None)
-        lost = getattr(decompositions, "UNCHECKED", {}).get(name)
+        lost = decompositions.UNCHECKED.get(name)
         return Recipe(Decomposition(function), spec, "tfkit's decomposition", lost)
     raise Declined(_next_step(name, users, is_carried=carried is not None))
 

@@ -13,10 +13,12 @@ from tfkit._arrays.casting import Array
 from tfkit._errors import Error
 from tfkit._formats.signature_info import SignatureInfo
 from tfkit._formats.tflite.reader import TfliteFile
+from tfkit._lowering.editable import EditableModel
 from tfkit._lowering.progress import Progress
 from tfkit._lowering.proof import calls
 from tfkit._lowering.proof.calls import Call
 from tfkit._lowering.proof.cutting import without_ops
+from tfkit._lowering.quirks import demote_unrunnable
 from tfkit._lowering.rewriting import Rewritten, rewrite
 from tfkit._lowering.sizes.fixing import InputShapes
 from tfkit._lowering.stock_runner import StockRunner
@@ -74,6 +76,11 @@ class Job:
             own, barred = carried.ops(), {**untrusted, **barred}
             return rewrite(content, own=own, barred=barred, shapes=shapes, progress=self.progress)
 
+    def runnable(self, content: bytes) -> bytes:
+        """The original, with TensorFlow's op for each builtin that can't run."""
+        model = EditableModel(content)
+        return model.pack() if demote_unrunnable(model) else content
+
     def cut(self, content: bytes, names: Sequence[str]) -> bytes:
         return without_ops(content, names)
 
@@ -99,13 +106,13 @@ class Job:
                     c.key: self._bind(backend, backend.signatures[c.key], stock) for c in series
                 }
         except (RuntimeError, ValueError, Error) as error:
-            return Replay([_text(error)] * len(series))
+            return Replay([calls.summary(error)] * len(series))
         results: list[Arrays | str] = []
         for call in series:
             try:
                 results.append(runs[call.key](call.inputs))
             except Exception as error:  # a kernel may raise any class
-                results.append(_text(error))
+                results.append(calls.summary(error))
         if not is_timed or isinstance(results[0], str):
             return Replay(results)
         return Replay(results, _seconds(functools.partial(runs[series[0].key], series[0].inputs)))
@@ -133,10 +140,6 @@ def _needs_xnnpack(backend: LiteBackend) -> bool:
     """Whether the model has custom nodes that only XNNPACK runs."""
     names = {node.name for node in backend.file.custom_operators}
     return not all(map(has_kernel, names - {op.name for op in backend.missing_ops()}))
-
-
-def _text(error: Exception) -> str:
-    return " ".join(str(error).split())[:500] or type(error).__name__
 
 
 def _seconds(run: Callable[[], object]) -> float | None:

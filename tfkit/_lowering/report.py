@@ -25,7 +25,7 @@ class LoweringReport(Drawn):
         The ops that are still not builtins, each with `name`, `nodes` and `remedy`. It is empty
         unless ``partial=True``.
     largest_error
-        The largest absolute difference from the original, over all outputs and calls.
+        The largest difference from the original: absolute for values up to 1, relative above.
     size_before, size_after
         In bytes.
     seconds_before, seconds_after

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 
 from tfkit._errors import ModelError
 from tfkit._formats import carried_ops
-from tfkit._lowering import decomposer
+from tfkit._lowering import decomposer, quirks
 from tfkit._lowering.decomposer import Call, Recipe
-from tfkit._lowering.editable import EditableModel, Node, callees
-from tfkit._lowering.graph import Dims, Graph, is_static
+from tfkit._lowering.editable import EditableModel, Node
+from tfkit._lowering.graph import Dims, Graph
 from tfkit._lowering.ledger import Ledger
 from tfkit._lowering.lists.api import lower_lists
 from tfkit._lowering.lists.families import LIST_OPS, list_op
-from tfkit._lowering.sizes.builtins import SIZING_INPUTS
 from tfkit._lowering.sizes.fixing import InputShapes, fix_sizes, set_input_shapes
 from tfkit._lowering.sizes.portable import use_common_builtins
 from tfkit._lowering.splicing import splice
@@ -26,7 +25,6 @@ from tfkit._ops.op import Op
 from tfkit._runtimes.litert import stock
 
 CONVERTING = "converting "  # and the op's name: the step that `progress` hears of
-_COPIED = ("float32", "int32", "int64", "bool", "uint8", "complex64")  # by every runtime's CAST
 _DEEPEST = 6  # decompositions within decompositions
 
 
@@ -76,14 +74,14 @@ def rewrite(
         use_common_builtins(model)
     if ledger.replaced or shapes is not None:
         _drop_records(model, {op_name(name) for name in left})
-        _copy_outputs(model)
+        quirks.copy_outputs(model)
         content = model.pack()
     return Rewritten(content, ledger, remaining)
 
 
 def can_try(name: str, own: Mapping[str, Op] | None = None) -> bool:
     """Whether there is a way to replace nodes of this name, though it may decline some."""
-    if op_name(name) in (*LIST_OPS, "Bitcast"):
+    if op_name(name) in LIST_OPS or name in quirks.BITCASTS:
         return True
     try:
         return bool(decomposer.find_recipe(op_name(name), own or {}))
@@ -113,7 +111,8 @@ class _Rewriter:
             main = Graph(EditableModel(part), 0)
             return [*map(main.dims, main.outputs)]
 
-        _replace_bitcasts(model, ledger)
+        quirks.demote_unrunnable(model)
+        quirks.promote_bitcasts(model, ledger)
         if self._fixes_sizes:  # first, since a decomposition can do more with a known size
             ledger.open_sizes = fix_sizes(model, custom_shapes)
         for graph in Graph.all_of(model):
@@ -172,15 +171,6 @@ class _Rewriter:
         return part.pack(), ledger
 
 
-def _replace_bitcasts(model: EditableModel, ledger: Ledger) -> None:
-    """The converter leaves a Bitcast to complex64 as a custom node, yet the builtin runs it."""
-    for graph in Graph.all_of(model):
-        for node in [node for node in graph.nodes if op_name(model.name(node)) == "Bitcast"]:
-            ledger.replace(model.name(node), "the BITCAST builtin", None)
-            with graph.replacing(node):
-                graph.node("BITCAST", node.inputs, node.outputs)
-
-
 def _drop_records(model: EditableModel, used: set[str]) -> None:
     """A file carries the code of only those ops that it still has."""
     name = carried_ops.TFLITE_METADATA.encode()
@@ -189,24 +179,3 @@ def _drop_records(model: EditableModel, used: set[str]) -> None:
         kept = [record for record in records.values() if record.name in used]
         if len(kept) < len(records):
             model.set_metadata(name, carried_ops.write_record(kept) if kept else None)
-
-
-def _copy_outputs(model: EditableModel) -> None:
-    """Adds a plain copy after each node that sizes an output of the model at run time.
-
-    Otherwise CompiledModel and LiteRT.js misread a RESHAPE's, and Python can't read an empty one.
-    """
-    for graph in (Graph(model, index) for index in model.entries()):
-        for output in sorted(set(graph.outputs)):
-            maker = graph.producer(output)
-            if maker is None or graph.dtype(output) not in _COPIED or graph.is_quantized(output):
-                continue
-            sizing = SIZING_INPUTS.get(model.name(maker), ())
-            is_computed = any(
-                graph.value(t) is None for k, t in enumerate(maker.inputs) if k in sizing
-            )
-            if is_computed or (callees(maker) and not is_static(graph.dims(output))):
-                source = graph.tensor_like(graph.tensors[output])
-                maker.outputs[maker.outputs.index(output)] = source
-                with graph.before(next(iter(graph.readers(output)), None)):
-                    graph.node("CAST", [source], [output])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -59,12 +60,18 @@ def generate(
         try:
             outputs = run(inputs)
         except Exception as error:  # a kernel may refuse with any class
-            calls.append(Call(key, inputs, kind, " ".join(str(error).split())[-200:]))
+            calls.append(Call(key, inputs, kind, summary(error)))
             continue
         floats = [widened(array) for array in outputs.values() if is_inexact(array)]
         if must_match and all((np.abs(array) < _HUGE).all() for array in floats):
             calls.append(Call(key, inputs, kind))
     return calls
+
+
+def summary(error: Exception) -> str:
+    """On one line, and without the names that TensorFlow gives to its eager nodes."""
+    text = re.sub(r"\{\{function_node .*?\}\}|\[Op:\w+\]( name: *)?", "", str(error))
+    return " ".join(text.split())[:500] or type(error).__name__
 
 
 def _variants(inputs: Arrays, has_lists: bool) -> Iterator[tuple[str, Arrays, bool]]:

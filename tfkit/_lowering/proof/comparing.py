@@ -23,6 +23,7 @@ Replayer = Callable[[bytes, Sequence[Call], bool, bool], Replay]
 _NUDGES = 3
 _NUDGE = 16  # in units of the last place
 _COARSE_NUDGE = 2e-3  # enough to move some values of a quantized model by one step
+_OTHER_KERNELS = 0.01  # of an output's range, where the original runs in only one setting
 _QUANTIZED = ("int8", "uint8", "int16")
 
 
@@ -98,6 +99,8 @@ class Comparison:
                     )
                     continue
                 slack = self._slack(place, name, answers)
+                if isinstance(references[0], str) and is_inexact(result[name]):
+                    slack += _OTHER_KERNELS * np.abs(widened(answers[0][name])).max()
                 pair = _unclamped(answers[0][name]), _unclamped(result[name])
                 if self._is_quantized and pair[0].dtype.name in _QUANTIZED:
                     pair, slack = (widened(pair[0]), widened(pair[1])), slack + 1
@@ -106,7 +109,7 @@ class Comparison:
                 raise Mismatch(
                     f"output {name!r} of {call.key!r} {_how(best)}, on {call}, with {setting}"
                 )
-            largest = max(largest, best.absolute)
+            largest = max(largest, min(_error(each[name], result[name]) for each in answers))
         return largest
 
     @property
@@ -180,6 +183,16 @@ def _unclamped(array: Array) -> Array:
     if array.dtype != np.float32:
         return array
     return np.where(np.abs(array) == np.finfo(np.float32).max, np.copysign(np.inf, array), array)
+
+
+def _error(expected: Array, actual: Array) -> float:
+    """Absolute for values up to 1, and relative above."""
+    if expected.dtype == object or expected.shape != actual.shape:
+        return 0.0 if expected.shape == actual.shape else np.inf
+    a, b = widened(expected), widened(actual)
+    with np.errstate(invalid="ignore"):
+        errors = np.asarray(np.abs(a - b) / np.maximum(np.abs(a), 1))
+    return float(errors[np.isfinite(errors)].max(initial=0))
 
 
 def _how(found: Difference) -> str:
