@@ -2,6 +2,7 @@ import ctypes
 import io
 import os
 import zipfile
+from pathlib import Path
 
 import flatbuffers
 import numpy as np
@@ -102,6 +103,19 @@ def test_two_loops_that_share_their_subgraphs(flex, tmp_path, out):
     tfkit.lower(tmp_path / "m.tflite", out, shapes=shapes)
     for name, shape in shapes.items():
         assert_matches(out, flex("scan")[1], [normal(*shape)], key=name[:-2])
+
+
+def test_a_bundle(flex, tmp_path):
+    path, out = tmp_path / "m.task", tmp_path / "plain.task"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("labels.txt", "cat")
+        for name in ("scan", "nested"):
+            archive.write(flex(name)[0], f"{name}.tflite")
+    assert tfkit.lower(path, out).replaced["FlexTensorListStack"] == 3
+    with zipfile.ZipFile(out) as archive:
+        assert archive.read("labels.txt") == b"cat"
+        member = archive.extract("nested.tflite", tmp_path)
+    assert_matches(Path(member), flex("nested")[1], [normal(2, 40, 4)])
 
 
 @needs_corpus

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 import tensorflow as tf
-from lowering.flex_files import convert, normal
+from lowering.flex_files import convert, normal, runner
 from support import run_python, run_tfkit
 
 import tfkit
@@ -121,6 +121,17 @@ def test_the_command(flex, out, tmp_path):
     assert tfkit.load(out).signatures["serving_default"].outputs["y"].shape == (1, 9, 8)
     bad = run_tfkit("lower", path, "-o", out, "--shape", "x=1,a", check=False)
     assert (bad.returncode, "NAME=1,50,132" in bad.stderr) == (2, True)
+
+
+@pytest.mark.slow
+def test_the_command_converts_a_keras_file(out, tmp_path):
+    import keras
+
+    model = keras.Sequential([keras.Input((None, 4), name="x"), keras.layers.GRU(3)])
+    model.save(tmp_path / "m.keras")
+    run_tfkit("lower", tmp_path / "m.keras", "-o", out)
+    (y,) = runner(out)(x=normal(2, 40, 4)).values()
+    np.testing.assert_allclose(y, model(normal(2, 40, 4)), atol=1e-5)
 
 
 def test_long_work_shows_its_step():

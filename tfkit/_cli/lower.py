@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import itertools
 import json
+import tempfile
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from tfkit._cli.importing import add_import_option
 from tfkit._cli.reporting import import_quietly
 from tfkit._display import to_text
-from tfkit._errors import ArgumentError
+from tfkit._errors import ArgumentError, ModelError
 from tfkit._lowering.api import lower
 from tfkit._models.api import load
+from tfkit._models.backends.saved_model import SavedModelBackend
 from tfkit._models.file_run import FileRun
 from tfkit._models.model import Model
 from tfkit._tables.reader import InputFile
@@ -23,7 +28,7 @@ _MOST_BATCHES = 20
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="a .tflite file")
+    add("model", type=Path, metavar="MODEL", help="a .tflite file, or any model that `run` takes")
     add("-o", "--output", type=Path, required=True, metavar="FILE", help="the file to write")
     add(
         "--shape",
@@ -54,16 +59,34 @@ def run(arguments: argparse.Namespace) -> int:
     if shapes is not None and len(shapes) < len(arguments.shape):
         raise ArgumentError("--shape names an input twice")
     model = load(arguments.model, trust_code=arguments.trust_code)
-    report = lower(
-        arguments.model,
-        arguments.output,
-        shapes=shapes,
-        inputs=arguments.input and _read_inputs(model, arguments, shapes or {}),
-        partial=arguments.partial,
-        trust_code=arguments.trust_code,
-    )
+    with _as_tflite(model, arguments.model) as path:
+        report = lower(
+            path,
+            arguments.output,
+            shapes=shapes,
+            inputs=arguments.input and _read_inputs(model, arguments, shapes or {}),
+            partial=arguments.partial,
+            trust_code=arguments.trust_code,
+        )
     print(json.dumps(report._data(), indent=2) if arguments.json else to_text(report._describe()))
     return 0
+
+
+@contextlib.contextmanager
+def _as_tflite(model: Model, path: Path) -> Iterator[Path]:
+    """A SavedModel, a Keras file or a frozen graph is converted first, with Flex nodes."""
+    if not isinstance(model._backend, SavedModelBackend):
+        yield path
+        return
+    from tfkit._saving.api import save
+
+    with tempfile.TemporaryDirectory() as folder:
+        with warnings.catch_warnings(action="ignore"):  # they would advise lowering it
+            converted = save(model._backend.functions(), Path(folder, "model.tflite"))
+        try:
+            yield converted
+        except ModelError as error:
+            raise ModelError(str(error).replace(str(converted), str(path))) from error
 
 
 def _read_inputs(

@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfkit._errors import ArgumentError
+from tfkit._errors import ArgumentError, ModelError
 from tfkit._files import replacing
+from tfkit._formats.bundle import with_members
 from tfkit._lowering import arguments
-from tfkit._lowering.progress import showing_progress
-from tfkit._lowering.report import LoweringReport
+from tfkit._lowering.report import LoweringReport, combined
 from tfkit._lowering.steps import lower_file
 from tfkit._models.api import load
+from tfkit._models.backends.bundle import BundleBackend
 from tfkit._models.backends.tflite import LiteBackend
 
 
@@ -34,7 +35,7 @@ def lower(
     Parameters
     ----------
     model, output
-        The file to read, and the one to write.
+        The file to read, and the one to write. A .task bundle has each of its models lowered.
     shapes
         A shape for each input that has an unknown size. Every size in the file is then fixed, as
         LiteRT.js, ``CompiledModel`` and microcontrollers need. By default sizes stay dynamic.
@@ -70,15 +71,42 @@ def lower(
         problem = "is a folder" if target.is_dir() else "is in a folder that does not exist"
         raise ArgumentError(f"{target} {problem}; name the .tflite file to write")
     backend = load(model, trust_code=trust_code)._backend
-    if not isinstance(backend, LiteBackend):
+    if isinstance(backend, BundleBackend):
+        if shapes is not None or inputs is not None:
+            raise ArgumentError(
+                f"shapes= and inputs= are for one model; name it, as in "
+                f"{backend.path}/{next(iter(backend.members), 'model.tflite')}"
+            )
+        content, report = _lower_bundle(backend, target, partial)
+    elif isinstance(backend, LiteBackend):
+        fixed = None if shapes is None else arguments.input_shapes(backend, shapes)
+        calls = [] if inputs is None else arguments.given_calls(backend, inputs, fixed)
+        content, report = lower_file(backend, target, fixed, calls, partial)
+    else:
         raise ArgumentError(
             f"{backend.path} is not a .tflite file; convert it with the command `tfkit lower`, or "
             "with tfkit.save(model, path, builtins_only=True)"
         )
-    fixed = None if shapes is None else arguments.input_shapes(backend, shapes)
-    calls = [] if inputs is None else arguments.given_calls(backend, inputs, fixed)
-    with showing_progress(f"lowering {backend.path.name}") as progress:
-        content, report = lower_file(backend, target, fixed, calls, partial, progress)
-    with replacing(target) as scratch:
-        scratch.write_bytes(content)
+    try:
+        with replacing(target) as scratch:
+            scratch.write_bytes(content)
+    except OSError as error:
+        raise ModelError(f"cannot write {target}: {error.strerror or error}") from error
     return report
+
+
+def _lower_bundle(
+    bundle: BundleBackend, target: Path, partial: bool
+) -> tuple[bytes, LoweringReport]:
+    contents, reports, refusals = {}, [], []
+    for name, member in bundle.members.items():
+        try:
+            contents[name], report = lower_file(member, target, None, [], partial)
+            reports.append(report)
+        except ModelError as error:
+            refusals.append(str(error))
+    if refusals:
+        raise ModelError("\n\n".join(refusals))
+    is_changed = any(report.replaced for report in reports)
+    content = with_members(bundle.content, contents) if is_changed else bundle.content
+    return content, combined(target, reports, len(bundle.content), len(content))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -85,3 +87,23 @@ class LoweringReport(Drawn):
             "path": str(self.path),
             "remaining": left,
         }
+
+
+def combined(
+    path: Path, reports: Sequence[LoweringReport], before: int, after: int
+) -> LoweringReport:
+    """One report for the models of a bundle, whose own sizes are `before` and `after`."""
+    return LoweringReport(
+        path,
+        dict(sum((Counter(each.replaced) for each in reports), Counter[str]())),
+        [op for each in reports for op in each.remaining],
+        max((each.largest_error for each in reports), default=0.0),
+        before,
+        after,
+        None,
+        None,
+        list(dict.fromkeys(line for each in reports for line in each.unchecked)),
+        list(dict.fromkeys(line for each in reports for line in each.notes)),
+        {name: means for each in reports for name, means in each._means.items()},
+        [call for each in reports for call in each._calls],
+    )

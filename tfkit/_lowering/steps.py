@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from tfkit._errors import Error, ModelError
 from tfkit._formats.tflite.reader import TfliteFile
 from tfkit._lowering.job import Job, Replay
 from tfkit._lowering.lists.families import LIST_OPS
-from tfkit._lowering.progress import Progress
+from tfkit._lowering.progress import Progress, showing_progress
 from tfkit._lowering.proof.calls import Call
 from tfkit._lowering.proof.comparing import Comparison, Mismatch, Proof
 from tfkit._lowering.report import LoweringReport
@@ -38,7 +39,6 @@ def lower_file(
     shapes: InputShapes | None,
     given: Sequence[Call],
     partial: bool,
-    progress: Progress,
 ) -> tuple[bytes, LoweringReport]:
     backend.carried.check_readable()
     missing = {op.name: op for op in backend.missing_ops()}
@@ -46,11 +46,15 @@ def lower_file(
         op_name(name) not in LIST_OPS and can_try(name)
         for name in {node.name for node in backend.file.custom_operators}
     )
-    job = functools.partial(Job, backend.path, backend.trust_code, progress)
     modules = LITERT.imports + TENSORFLOW.imports * needs_tensorflow
     original = bytes(backend.file.content)
-    progress("starting")
-    with jobs.worker_for(job, ops=None, modules=modules, timeout=_TIMEOUT) as place:
+    with contextlib.ExitStack() as stack:
+        progress = stack.enter_context(showing_progress(f"lowering {backend.path.name}"))
+        progress("starting")
+        job = functools.partial(Job, backend.path, backend.trust_code, progress)
+        place = stack.enter_context(
+            jobs.worker_for(job, ops=None, modules=modules, timeout=_TIMEOUT)
+        )
         steps = _Steps(backend, place, progress)
         new = steps.rewrite(original, shapes)
         if not partial:

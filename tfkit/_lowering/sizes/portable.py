@@ -53,6 +53,18 @@ def _sign(graph: Graph, node: Node) -> int:
     return graph.op("SUB", [graph.cast(test, graph.dtype(x)) for test in tests], dims)
 
 
+def _one_hot(graph: Graph, node: Node) -> int | None:
+    (indices, _, on, off), dims = node.inputs, _result_dims(graph, node)
+    if graph.value(on) != 1 or graph.value(off) != 0 or node.builtinOptions is None:
+        return None
+    axis = node.builtinOptions.axis % len(dims)
+    column = graph.reshaped(
+        indices, [graph.constant(1 if k == axis else n) for k, n in enumerate(dims)]
+    )
+    places = np.arange(dims[axis], dtype=np.int32).reshape(-1, *[1] * len(dims[axis + 1 :]))
+    return graph.cast(graph.op("EQUAL", [column, places], dims), graph.dtype(on))
+
+
 def _reduce_any(graph: Graph, node: Node) -> int:
     dims, keeps = _result_dims(graph, node), bool(getattr(node.builtinOptions, "keepDims", False))
     inputs = [graph.cast(node.inputs[0], "float32"), node.inputs[1]]
@@ -121,6 +133,7 @@ def _slice(graph: Graph, node: Node, corner: int, sizes: list[int]) -> int:
 _SWAPS: dict[str, Callable[[Graph, Node], int | None]] = {
     "SELECT": _select,
     "SIGN": _sign,
+    "ONE_HOT": _one_hot,
     "REDUCE_ANY": _reduce_any,
     "EXPAND_DIMS": _reshape,
     "TRANSPOSE": _on_floats,
