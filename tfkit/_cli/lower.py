@@ -14,6 +14,7 @@ from typing import Any
 
 from tfkit._cli.importing import add_import_option
 from tfkit._cli.reporting import import_quietly
+from tfkit._cli.run import add_input_options, open_input
 from tfkit._display import to_text
 from tfkit._errors import ArgumentError, ModelError
 from tfkit._lowering.api import lower
@@ -21,7 +22,6 @@ from tfkit._models.api import load
 from tfkit._models.backends.saved_model import SavedModelBackend
 from tfkit._models.file_run import FileRun
 from tfkit._models.model import Model
-from tfkit._tables.reader import InputFile
 
 _MOST_BATCHES = 20
 
@@ -43,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--trust-code", action="store_true", help="run the source that the model carries")
     add("--json", action="store_true", help="print JSON")
     add_import_option(parser)
+    add_input_options(parser)
 
 
 def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
@@ -95,8 +96,6 @@ def _read_inputs(
     signature = model.signatures._pick(arguments.signature)
     job = FileRun(signature)
     fixed = [shapes[name][0] for name in signature.inputs if shapes.get(name)]
-    size = job.fixed_batch_size or next(iter(fixed), None)
-    batches = itertools.islice(
-        InputFile(arguments.input, job.layouts, batch_size=size), _MOST_BATCHES
-    )
-    return [job.inputs(batch) for batch in batches]
+    arguments.batch_size = arguments.batch_size or next(iter(fixed), None)
+    batches = open_input(arguments, job, "lower")
+    return [job.inputs(batch) for batch in itertools.islice(batches, _MOST_BATCHES)]
