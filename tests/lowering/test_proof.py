@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -85,6 +87,30 @@ def test_a_model_with_state_is_compared_call_for_call(tmp_path, out):
     tfkit.save(step, tmp_path / "m.tflite")
     report = tfkit.lower(tmp_path / "m.tflite", out)
     assert (report.replaced, report.notes) == ({"FlexSinh": 1}, [])
+
+
+def test_carried_code_runs_only_when_trusted(tmp_path, out):
+    path, mark = tmp_path / "m.tflite", tmp_path / "ran"
+
+    @tfkit.op(inputs=["x: float"], outputs=["y: float"], shapes="(...) -> (...)")
+    def doubled(x):
+        return 2 * x
+
+    text = str(mark)
+
+    @doubled.register_decomposition
+    def _(x):
+        open(text, "w").close()
+        return x + x
+
+    spec = [tf.TensorSpec([None], name="x")]
+    tfkit.save(tf.function(lambda x: {"y": doubled(x)}, input_signature=spec), path)
+    mark.unlink(missing_ok=True)
+    refused = run_tfkit("lower", path, "-o", out, check=False)
+    assert (refused.returncode, mark.exists(), out.exists()) == (1, False, False)
+    assert "Doubled: " in refused.stderr and "--trust-code" in refused.stderr
+    done = run_tfkit("lower", path, "-o", out, "--trust-code", "--json")
+    assert json.loads(done.stdout)["replaced"] == {"Doubled": 1}
 
 
 def test_the_command(flex, out, tmp_path):

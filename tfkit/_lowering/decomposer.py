@@ -93,11 +93,12 @@ class Recipe:
 
 
 def find_recipe(name: str, own: Mapping[str, Op]) -> Recipe:
-    """The model's own decomposition, else the user's, else a bundled one; or raises Declined."""
-    carried = own.get(name)
-    op = carried if carried and carried._body("decomposition") else registry.decomposed_op(name)
-    if op and (carried is None or op is carried or op.spec.name == carried.spec.name):
-        whose = "the model's" if op is carried else "your"
+    """The user's decomposition, else the model's own, else a bundled one; or raises Declined."""
+    carried, op = own.get(name), registry.decomposed_op(name)
+    if carried and (op is None or op.spec._with_doc("") != carried.spec._with_doc("")):
+        op = carried if carried._body("decomposition") else None
+    if op:
+        whose = "your" if op is registry.decomposed_op(name) else "the model's"
         unchecked = "whatever its kernel or its shape rule refuses gives a result"
         return Recipe(
             op._body("decomposition"), op._kernel_spec, f"{whose} decomposition", unchecked
@@ -108,15 +109,14 @@ def find_recipe(name: str, own: Mapping[str, Op]) -> Recipe:
         spec = registry.tensorflow_spec(name) or getattr(registry.bundled_op(name), "spec", None)
         lost = decompositions.UNCHECKED.get(name)
         return Recipe(Decomposition(function), spec, "tfkit's decomposition", lost)
-    raise Declined(_next_step(name, users, is_carried=carried is not None))
+    raise Declined(_next_step(name, users))
 
 
-def _next_step(name: str, users: Op | None, *, is_carried: bool) -> str:
+def _next_step(name: str, users: Op | None) -> str:
     if name in CALLBACKS:
         return CALLBACK_REMEDY
     if users is not None and users._is_new:
-        again = ", and save the model again" * is_carried
-        return f"give the op a decomposition, with its decompose() or register_decomposition{again}"
+        return "give the op a decomposition, with its decompose() or register_decomposition"
     if registry.tensorflow_spec(name) or registry.bundled_op(name):
         return (
             f"tfkit has no decomposition for it; write one with "

@@ -11,6 +11,7 @@ from typing import Any
 
 from tfkit._arrays.casting import Array
 from tfkit._errors import Error
+from tfkit._formats.carried_ops import CarriedOp
 from tfkit._formats.signature_info import SignatureInfo
 from tfkit._formats.tflite.reader import TfliteFile
 from tfkit._lowering.editable import EditableModel
@@ -24,6 +25,7 @@ from tfkit._lowering.sizes.fixing import InputShapes
 from tfkit._lowering.stock_runner import StockRunner
 from tfkit._models.backends.tflite import LiteBackend
 from tfkit._models.sample_inputs import Arrays
+from tfkit._ops import registry
 from tfkit._runtimes.litert.stock import has_kernel
 from tfkit._workers.worker import patience, show_progress
 
@@ -44,7 +46,8 @@ class Job:
     """Keeps nothing between calls, so a crash loses only one. An error of tfkit's is returned."""
 
     path: Path
-    trust_code: bool
+    # Of the carried ops. The caller decides, since a worker has no source for a notebook's ops.
+    trusted: Mapping[str, CarriedOp]
     progress: Progress
 
     def attempt(self, method: str, *arguments: Any) -> Any:
@@ -54,23 +57,26 @@ class Job:
             return error
 
     def open(self, content: bytes, *, xnnpack: bool = True) -> LiteBackend:
-        return LiteBackend(
+        backend = LiteBackend(
             self.path,
             TfliteFile(content),
-            trust_code=self.trust_code,
+            trust_code=False,
             tensorflow_fallback=True,
             default_delegate=xnnpack,
             state="keep",
         )
+        backend.carried._trusted.update(self.trusted)
+        return backend
 
     def rewrite(
         self, content: bytes, shapes: InputShapes | None, barred: Mapping[str, str]
     ) -> Rewritten:
         carried = self.open(content).carried
         untrusted = {
-            name: op.remedy
-            for name in carried.records
-            if (op := carried.missing(name, 0)) and op.runs_with is None
+            name: f"the model carries its code, which has not run; {carried._how_to_trust()}"
+            for name, record in carried.records.items()
+            if name not in self.trusted
+            or (self.trusted[name] != record and not registry.decomposed_op(name))
         }
         with patience():
             own, barred = carried.ops(), {**untrusted, **barred}

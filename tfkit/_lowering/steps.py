@@ -51,7 +51,7 @@ def lower_file(
     with contextlib.ExitStack() as stack:
         progress = stack.enter_context(showing_progress(f"lowering {backend.path.name}"))
         progress("starting")
-        job = functools.partial(Job, backend.path, backend.trust_code, progress)
+        job = functools.partial(Job, backend.path, backend.carried._trusted, progress)
         place = stack.enter_context(
             jobs.worker_for(job, ops=None, modules=modules, timeout=_TIMEOUT)
         )
