@@ -95,8 +95,10 @@ class EditableModel:
         # Old converters didn't write has_rank, which tells a scalar from an unknown rank.
         self.marks_rank: bool = next((bool(tensor.hasRank) for tensor in shaped), True)
         seen: set[int] = set()
+        count = len(self.subgraphs)
         for index in self.entries():
             self._unshare(index, seen, 0)
+        self.had_shared_subgraphs = len(self.subgraphs) > count
 
     @property
     def subgraphs(self) -> list[Subgraph]:

@@ -83,9 +83,12 @@ class Job:
             return rewrite(content, own=own, barred=barred, shapes=shapes, progress=self.progress)
 
     def runnable(self, content: bytes) -> bytes:
-        """The original, with TensorFlow's op for each builtin that can't run."""
+        """The original, with TensorFlow's op for each builtin that can't run.
+
+        Each loop also gets its own body: LiteRT frees a list twice where two loops share one.
+        """
         model = EditableModel(content)
-        return model.pack() if demote_unrunnable(model) else content
+        return model.pack() if demote_unrunnable(model) or model.had_shared_subgraphs else content
 
     def cut(self, content: bytes, names: Sequence[str]) -> bytes:
         return without_ops(content, names)

@@ -34,13 +34,15 @@ class Progress:
 def showing_progress(title: str) -> Iterator[Progress]:
     from tqdm import tqdm
 
-    is_watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+    in_notebook = "ipykernel" in sys.modules  # which shows standard error as a warning
+    stream = sys.stdout if in_notebook else sys.stderr
+    is_watched = in_notebook or bool(stream and stream.isatty())
     delay, interval = (_QUIET_SECONDS, 0.25) if is_watched else (_LOG_SECONDS, _LOG_SECONDS)
     is_done = threading.Event()
 
     def draw() -> None:
         options = {"bar_format": "{desc} [{elapsed}]", "leave": False, "miniters": 0}
-        with tqdm(delay=delay, mininterval=interval, **options) as bar:
+        with tqdm(file=stream, delay=delay, mininterval=interval, **options) as bar:
             while not is_done.wait(0.25):
                 bar.set_description_str(printable(f"{title}: {progress.step}"), refresh=False)
                 bar.update()

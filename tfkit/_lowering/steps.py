@@ -128,8 +128,7 @@ class _Steps:
     ) -> Proof:
         """`stuck` are the remaining ops that have no kernel."""
         path, content, notes = self._backend.path, new.content, []
-        if "RFFT2D" in new.replaced:
-            original = self._ask("reading the original", "runnable", original)
+        original = self._ask("reading the original", "runnable", original)
         if stuck:
             original, content = (self._ask("cutting", "cut", c, stuck) for c in (original, content))
             given = []
