@@ -51,6 +51,7 @@ def test_an_op_of_a_package_that_has_ended(tmp_path):
     model = tfkit.load(tmp_path)
     (op,) = model.missing_ops()
     assert ("tfkit.op" in op.remedy, "pip install" in op.remedy) == (True, False)
+    assert "Addons>Models(x: T) -> (y: T)" in tfkit_command("show", tmp_path).out
     with pytest.raises(tfkit.Error) as caught:
         model.signatures["key"](1)
     eval(str(caught.value).rpartition("@")[2])(lambda x: x + 1)  # as the message says

@@ -47,6 +47,7 @@ def read_frozen_graph(
         has_object_graph=False,
         signatures={DEFAULT_KEY: signature} if outputs else {},
         ops=ops,
+        interfaces={},
         state={DEFAULT_KEY: StateFinder(graph, ops).changed_by(signature)},
         span=(0, len(binary)),
     )

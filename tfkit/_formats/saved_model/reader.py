@@ -10,11 +10,11 @@ from pathlib import Path
 from tfkit._errors import FormatError
 from tfkit._formats.protobuf import Buffer, Message
 from tfkit._formats.saved_model.example_features import PARSERS, find_features
-from tfkit._formats.saved_model.graph_def import Graph, OpUse, node_of
+from tfkit._formats.saved_model.graph_def import Graph, OpUse, node_of, read_dtype
 from tfkit._formats.saved_model.signature_def import corrected, read_functions, read_signature
 from tfkit._formats.saved_model.variables import StateFinder
 from tfkit._formats.signature_info import SignatureInfo, State, guess_composites, natural
-from tfkit._spec import protos
+from tfkit._spec import catalogue, protos
 
 INIT_KEY = "__saved_model_init_op"
 _NOT_CALLABLE = (INIT_KEY, "__saved_model_train_op")
@@ -29,6 +29,7 @@ class MetaGraphInfo:
     has_object_graph: bool
     signatures: Mapping[str, SignatureInfo]
     ops: Mapping[str, OpUse]
+    interfaces: Mapping[str, str]  # as text, of the listed ops that TensorFlow lacks
     state: Mapping[str, tuple[State, ...]]  # what each signature changes
     span: tuple[int, int]  # where its MetaGraphDef lies in the binary form
 
@@ -108,9 +109,24 @@ def _read_graph(message: Message) -> MetaGraphInfo:
         has_object_graph=object_graph is not None,
         signatures={signature.key: signature for signature in signatures},
         ops=ops,
+        interfaces=_interfaces(about.message(2)),
         state={signature.key: finder.changed_by(signature) for signature in signatures},
         span=(message.start, message.end),
     )
+
+
+def _interfaces(op_list: Message) -> dict[str, str]:
+    def argument(arg: Message) -> str:
+        kind = arg.text(4) or arg.text(6) or read_dtype(arg.integer(3))
+        return f"{arg.text(1)}: {arg.text(5)} * {kind}" if arg.text(5) else f"{arg.text(1)}: {kind}"
+
+    found = {}
+    for op in op_list.messages(1):
+        if not catalogue.has(name := op.text(1)):
+            inputs, outputs = (", ".join(map(argument, op.messages(side))) for side in (2, 3))
+            attrs = ", ".join(f"{attr.text(1)}: {attr.text(2)}" for attr in op.messages(4))
+            found[name] = f"{name}({inputs}) -> ({outputs})" + f"\n  attrs: {attrs}" * bool(attrs)
+    return found
 
 
 def _with_examples(signature: SignatureInfo, graph: Graph) -> SignatureInfo:

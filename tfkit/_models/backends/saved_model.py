@@ -96,7 +96,8 @@ class SavedModelBackend(Backend):
             return MissingOp(name, missing_ops.no_kernel_remedy(name), nodes=nodes)
         if support is not None:
             return None
-        return MissingOp(name, missing_ops.unknown_op_remedy(name), nodes=nodes)
+        details = self.graph.interfaces.get(name, "")
+        return MissingOp(name, missing_ops.unknown_op_remedy(name), nodes=nodes, _details=details)
 
     def meta_graph(self) -> Any:
         """A fresh MetaGraphDef, as TensorFlow is to see it. Every way to run starts here."""
@@ -156,7 +157,10 @@ class SavedModelBackend(Backend):
             for op_def in about.stripped_op_list.op
             if not catalogue.has(op_def.name) and not self.carried.find(op_def.name)
         }
-        return [replace(op, _details=skeletons.get(op.name, "")) for op in ops]
+        return [
+            replace(op, _details=f"{op._details}\n{skeletons.get(op.name, '')}".strip())
+            for op in ops
+        ]
 
     def admitted_graph(self, signature: SignatureInfo) -> Any:
         """A fresh MetaGraphDef without the ops that are missing, if the signature needs none."""
@@ -264,7 +268,9 @@ def _declaration(op_def: Any) -> str:
         return ""
     sides = {"inputs": spec.inputs, "outputs": spec.outputs, "attrs": spec.attrs}
     options = "".join(f", {key}={[*map(str, side)]}" for key, side in sides.items() if side)
-    return f"To define it, put this on a NumPy function:\n  @tfkit.op(name={spec.name!r}{options})"
+    return (
+        f"  To define it, put this on a NumPy function:\n    @tfkit.op(name={spec.name!r}{options})"
+    )
 
 
 def _register(names: Iterable[str]) -> None:
