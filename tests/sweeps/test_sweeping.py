@@ -203,6 +203,53 @@ def test_a_long_sweep_shows_its_failures_in_a_short_card():
     assert len(lines) < 50 and "ZeroDivisionError" in lines[-2] and "960 more" in lines[-1]
 
 
+def test_numbers_that_differ_are_shown_differently():
+    text = repr(sweep(lambda pole: pole / 3, {"pole": [0.5, 0.99999, 0.999999]}))
+    assert re.findall(r"(\S+) +ok +(\S+)", text)[-3:] == [
+        ("0.5", "0.16666667"),
+        ("0.99999", "0.33333"),
+        ("0.999999", "0.333333"),
+    ]
+
+
+def test_a_crowded_plot_has_a_legend_and_readable_names():
+    import matplotlib.pyplot as plt
+
+    names = [f"a_rather_long_name_{k}" for k in range(5)]
+    ax = sweep(lambda name, n: n, {"name": names, "n": range(18)}).plot("name")
+    ax.figure.canvas.draw()
+    assert {text.get_rotation() for text in ax.get_xticklabels()} == {35}
+    assert len(ax.get_legend().texts) == 18
+    assert ax.figure.bbox.contains(*ax.get_legend().get_window_extent().corners()[2])
+    plt.close(ax.figure)
+
+
+def test_in_a_notebook_progress_is_text_and_stop_gives_one_line(tmp_path):
+    import nbformat
+    from notebook.tutorials import execute
+
+    stopped = """
+import os, signal, time
+kernel = os.getpid()
+def trial(n):
+    if n == 2:
+        os.kill(kernel, signal.SIGINT)
+        time.sleep(100)
+tfkit.sweep(trial, {"n": range(4)}, store="runs", workers=1, progress=False)
+"""
+    cells = [
+        nbformat.v4.new_code_cell("import tfkit; tfkit.sweep(lambda n: n, {'n': [1, 2]});"),
+        nbformat.v4.new_code_cell(stopped, metadata={"tags": ["raises-exception"]}),
+    ]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "n.ipynb")
+    (bar,), (stop,) = (cell.outputs for cell in execute(tmp_path / "n.ipynb", tmp_path).cells)
+    assert "100%" in bar.text and stop.ename == "KeyboardInterrupt"
+    assert stop.traceback == [
+        "The sweep was stopped after 2 of 4 trials. They are kept in runs; run it again to do the "
+        "rest."
+    ]
+
+
 class Unloadable:
     def __reduce__(self):
         return __import__, ("sweep_absent_module",)

@@ -96,14 +96,15 @@ def _record(trial: Trial) -> dict[str, Any]:
 
 
 def _card(results: SweepResults, store: Path, different: int) -> Card:
-    from tfkit._sweeps.results import brief, columns
+    from tfkit._sweeps.results import column_texts, columns
 
     params, _ = columns(results)
     names = sorted(params, key=lambda name: name == "runtime")
     errors: dict[str, int] = {}
     rows = []
-    for trial in results:
-        row: list[Cell] = [brief(trial.params.get(name, "")) for name in names]
+    texts = [column_texts(params[name], none="") for name in names]
+    for index, trial in enumerate(results):
+        row: list[Cell] = [column[index] for column in texts]
         if value := trial.value:
             figures = [value[key] for key in ("abs_error", "rel_error")]
             row += [value["ran"], f"{value['seconds'] * 1e6:,.1f}"]

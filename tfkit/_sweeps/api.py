@@ -7,7 +7,7 @@ import numbers
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -82,7 +82,7 @@ def sweep(
         if (record := stored.get(key)) and (record.status == "ok" or not retry):
             trials[index] = Trial(plan.sets[index], record, reused=True)
     if missing := [index for index, each in enumerate(trials) if each is None]:
-        with contextlib.ExitStack() as stack:
+        with _saying_what_is_kept(trials, store), contextlib.ExitStack() as stack:
             if executor is None:
                 workers = workers or loky.cpu_count()  # which knows a container's quota
                 executor = stack.enter_context(ThreadPoolExecutor(workers))
@@ -113,6 +113,22 @@ def sweep(
     return SweepResults(plan.name, plan.fingerprint, trials)
 
 
+@contextlib.contextmanager
+def _saying_what_is_kept(trials: list[Any], store: Any) -> Iterator[None]:
+    """In a notebook, one line takes the place of a stopped sweep's traceback."""
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        kept = f"They are kept in {store}; run it again to do the rest."
+        line = (
+            f"The sweep was stopped after {len(trials) - trials.count(None):,} of {len(trials):,} "
+            f"trials. {'With store=, they would be kept.' if store is None else kept}"
+        )
+        stop.add_note(line)
+        stop._render_traceback_ = lambda: [line]  # type: ignore[attr-defined]
+        raise
+
+
 def _check_options(store: Any, timeout: Any, executor: Any, workers: Any) -> None:
     if store is not None:
         if not isinstance(store, str | os.PathLike):
@@ -131,11 +147,12 @@ def _check_options(store: Any, timeout: Any, executor: Any, workers: Any) -> Non
 
 
 def _bar(name: str, total: int, missing: int) -> Any:
-    from tqdm.auto import tqdm
+    from tqdm import tqdm  # as text: a widget shows 0% once the notebook is opened again
 
     is_watched = "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())
     return tqdm(
         desc=name,
+        file=sys.stdout if "ipykernel" in sys.modules else None,  # Jupyter draws stderr in red
         total=total,
         initial=total - missing,
         unit="trial",

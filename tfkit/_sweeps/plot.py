@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +14,9 @@ from tfkit._errors import ArgumentError, UnsupportedError
 from tfkit._sweeps.plan import label
 
 Columns = dict[Any, list[Any]]
-_LEGEND_LINES = 16
+_LEGEND_LINES = 50  # no more can be told apart, by ten colours and five markers
+_LEGEND_ROWS = 20
+_AXIS_CHARACTERS = 40  # about as many fit side by side
 _MARKERS = "os^Dv"
 _LOG_SPAN = 50  # an axis is logarithmic when its largest value is this many times its smallest
 
@@ -56,23 +59,29 @@ def plot(name: str, params: Columns, measures: Columns, x: Any, y: Any, ax: Any)
             title = ", ".join(f"{key}={texts[key][row]}" for key in others)
             lines[title].append((float(place), float(height)))
 
+    legend_columns = math.ceil(len(lines) / _LEGEND_ROWS)
     if ax is None:
         try:
             from matplotlib import pyplot
         except ImportError:
             raise UnsupportedError("plot needs matplotlib: pip install matplotlib") from None
-        ax = pyplot.subplots(layout="constrained")[1]
+        width, height = pyplot.rcParams["figure.figsize"]
+        if 1 < len(lines) <= _LEGEND_LINES:  # room for the legend, in inches
+            width += legend_columns * (0.6 + 0.07 * max(map(len, lines)))
+        ax = pyplot.subplots(figsize=(width, height), layout="constrained")[1]
     for index, (title, points) in enumerate(lines.items()):
         style = _MARKERS[index // 10 % len(_MARKERS)] + ("-" if is_numeric else ":")
         ax.plot(*zip(*sorted(points), strict=True), style, label=_plain(title))
     across, up = ([point[k] for points in lines.values() for point in points] for k in (0, 1))
     if not is_numeric:
-        ax.set_xticks(range(len(places)), [_plain(text) for text in places])
+        is_crowded = len(places) * max(map(len, places)) > _AXIS_CHARACTERS
+        slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+        ax.set_xticks(range(len(places)), [_plain(text) for text in places], **slant)
     elif _is_wide(across):
         ax.set_xscale("log")
     if _is_wide(up):
         ax.set_yscale("log")
     ax.set(xlabel=_plain(x), ylabel=_plain(y), title=_plain(name))
     if 1 < len(lines) <= _LEGEND_LINES:
-        ax.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+        ax.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1), ncols=legend_columns)
     return ax

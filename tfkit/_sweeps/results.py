@@ -189,9 +189,9 @@ class SweepResults(Drawn, Sequence[Trial]):
         params, measures = columns(shown)
         measured = list(measures.items())[:_SHOWN_VALUES]
         table: list[tuple[Any, Sequence[Cell]]] = [
-            *((name, list(map(brief, column))) for name, column in params.items()),
+            *((name, column_texts(column)) for name, column in params.items()),
             ("status", [_status(trial) for trial in shown]),
-            *((name, ["" if v is None else brief(v) for v in column]) for name, column in measured),
+            *((name, column_texts(column, none="")) for name, column in measured),
         ]
         if "seconds" not in measures:
             table.append(("seconds", [f"{trial.seconds:.3g}" for trial in shown]))
@@ -214,11 +214,18 @@ def columns(trials: Sequence[Trial]) -> tuple[Columns, Columns]:
     return transposed([t.params for t in trials]), transposed([t._measures() for t in trials])
 
 
-def brief(value: Any) -> str:
+def column_texts(values: Sequence[Any], none: str = "None") -> list[str]:
+    """With enough digits that numbers which differ look different."""
+    exact = {brief(value, 17) for value in values}
+    digits = next(n for n in (4, 8, 12, 17) if len({brief(v, n) for v in values}) >= len(exact))
+    return [none if value is None else brief(value, digits) for value in values]
+
+
+def brief(value: Any, digits: int = 4) -> str:
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
-        return f"{float(value):.4g}"
+        return f"{float(value):.{digits}g}"
     text = reprlib.repr(value) if isinstance(value, bytes) else str(label(value))
     return text if len(text) <= 80 else f"{text[:77]}..."
 
