@@ -7,7 +7,9 @@ import pytest
 from support import run_tfkit
 
 import tfkit
-from tfkit._introspection.error_sums import RelativeError
+from tfkit._introspection import layer_errors
+from tfkit._introspection.error_sums import RangeFit, RelativeError
+from tfkit._introspection.model_graph import Range
 
 RNG = np.random.default_rng(2)
 ROWS = RNG.normal(size=(8, 8)).astype("float32")
@@ -39,7 +41,7 @@ def test_the_advice_mends_the_model(blowup, tmp_path):
         "keep_float": report.keep_float,
     }
     mended = tfkit.load(tfkit.save(blowup.keras, tmp_path / "mended.tflite", **options))
-    after = tfkit.compare(blowup.float, mended, {"x": ROWS}, atol=0.2, layers=True)
+    after = tfkit.compare(blowup.paths["float"], mended, {"x": ROWS}, atol=0.2, layers=True)
     assert after.ok and after.layers[-1].error < report.layers[-1].error / 5
 
 
@@ -54,6 +56,12 @@ def test_a_sound_conversion_has_no_culprit(convnet, a, b):
 def test_saturation_is_named(convnet):
     report = tfkit.compare(convnet.float, convnet.int8, {"x": IMAGES[0]["x"] * 6}, layers=True)
     assert report.layers[0].is_bad and "saturation" in report.layers[0].reason
+
+
+def test_one_outlier_does_not_make_a_wide_range_pass_for_saturation():
+    fit = RangeFit(Range.of(100.0, -128, "int8"))
+    fit.add(np.array([1e6, *range(1, 41)], "float32"))
+    assert "too wide for int8: a step is 100, and 98% of" in fit.explain("input")
 
 
 @pytest.mark.parametrize(("form", "name"), [("saved", "m"), ("float", "m.tflite")])
@@ -91,6 +99,18 @@ def test_the_command(blowup, tmp_path):
     done = run_tfkit("compare", *words, "--layers", "--json", check=False)
     (report,) = json.loads(done.stdout)["reports"]
     assert (done.returncode, report["culprit"], len(report["layers"])) == (1, "blowup", 4)
+
+
+def test_a_large_batch_is_taken_in_parts_that_give_the_same_errors(convnet, monkeypatch):
+    def errors():
+        graphs = convnet.float._model_graph, convnet.int8._model_graph
+        meter = layer_errors.LayerMeter(*graphs, [("probs", "probs")])
+        meter.add(IMAGES[1], IMAGES[1])
+        return len([*meter._parts(IMAGES[1])]), [each.error for each in meter.result().layers]
+
+    parts, whole = errors()
+    monkeypatch.setattr(layer_errors, "_MOST_VALUES", 1)
+    assert parts == 1 and errors() == (3, pytest.approx(whole, rel=1e-3))
 
 
 def test_an_op_has_no_layers():

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tfkit._arrays.casting import Array
+from tfkit._errors import Error
 from tfkit._introspection.error_sums import RangeFit, RelativeError
 from tfkit._introspection.model_graph import Arrays, ModelGraph
 from tfkit._introspection.pairing import Pair, PairedLayer, pair_layers
 
 # A layer whose own error is above this is bad, by the coarsest numbers in either model.
 _LIMITS = {"float32": 1e-3, "float16": 1e-2, "integer": 5e-2}
+_MOST_VALUES = 1 << 22  # in the tensors of one run, unless one row has more
 
 
 class Measured(NamedTuple):
@@ -125,7 +129,28 @@ class LayerMeter:
         fed = {y: self._for_b(first[x], y, second[y]) for x, y in self._cuts}
         return first, second, self._apart(inputs[1], fed)
 
+    def _parts(self, *inputs: Arrays) -> Iterator[Sequence[Arrays]]:
+        """A large batch in parts, since all the tensors of a run are held at once."""
+
+        def rows(start: int, count: int) -> list[Arrays]:
+            return [{k: x[start : start + count] for k, x in each.items()} for each in inputs]
+
+        lengths = {len(x) if x.ndim else 0 for each in inputs for x in each.values()}
+        step = total = lengths.pop() if len(lengths) == 1 else 0
+        if total > 1 and self._a.takes_batches and self._b.takes_batches:
+            with contextlib.suppress(Error):  # then the first axis is no batch
+                size = sum(x.size for x in self._whole[0](rows(0, 1)[0], {}).values())
+                step = max(_MOST_VALUES // max(size, 1), 1)
+        if step >= total:
+            yield inputs
+        else:
+            yield from (rows(start, step) for start in range(0, total, step))
+
     def add(self, *inputs: Arrays) -> None:
+        for part in self._parts(*inputs):
+            self._add(*part)
+
+    def _add(self, *inputs: Arrays) -> None:
         first, second, apart = self._run(*inputs)
         for x, y in self._pairs:
             self._errors[x, y].total.add(first[x], self._b.real(y, second[y]))
@@ -155,6 +180,10 @@ class LayerMeter:
         return bool(self._unfit)
 
     def apportion(self, *inputs: Arrays) -> None:
+        for part in self._parts(*inputs):
+            self._apportion(*part)
+
+    def _apportion(self, *inputs: Arrays) -> None:
         """Gives the reference's layers, too, only what the unfit ranges leave of their inputs."""
         first, _, apart = self._run(*inputs)
         values = {}

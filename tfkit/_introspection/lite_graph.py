@@ -30,6 +30,7 @@ from tfkit._ops.kernel import python_kernel
 from tfkit._spec.op_spec import OpSpec
 
 _CLOCK = "TfkitProfileClock"
+_IDLE_READINGS = 4  # with no node between them, to learn what the clock itself takes
 _RUNNERS = {
     "user": "your kernel",
     "model": "the model's kernel",
@@ -207,7 +208,7 @@ class LiteGraph(ModelGraph):
         timed = [node for node in self.nodes if node.name not in self.constants]
         originals = zip(self.nodes, subgraph.operators or (), strict=True)
         steps = ([op] if node.name in self.constants else [op, clock] for node, op in originals)
-        subgraph.operators = [clock] * 3 + [*itertools.chain(*steps)]
+        subgraph.operators = [clock] * (_IDLE_READINGS + 1) + [*itertools.chain(*steps)]
         # Without clustering, nodes keep their order, and each clock ends a piece.
         options = {"delegate": WithClock, "experimental_disable_delegate_clustering": True}
         call = self._call(self._start(subgraph, [code], **options))
@@ -215,9 +216,10 @@ class LiteGraph(ModelGraph):
         def run() -> dict[Node, float]:
             readings.clear()
             call(arrays)
-            _, idle, *gaps = np.diff(readings)  # the second is what the clock itself takes
+            idle, gaps = np.split(np.diff(readings), [_IDLE_READINGS])
             return {
-                node: max(float(gap - idle), 0.0) for node, gap in zip(timed, gaps, strict=True)
+                node: max(float(gap - idle.min()), 0.0)
+                for node, gap in zip(timed, gaps, strict=True)
             }
 
         return run

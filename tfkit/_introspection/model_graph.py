@@ -112,6 +112,12 @@ class ModelGraph(abc.ABC):
             last = self._last = (wanted, cuts), self._bind(wanted, cuts)
         return last[1]
 
+    @property
+    def takes_batches(self) -> bool:
+        """Whether a call can be made on fewer rows."""
+        shapes = [port.spec.shape for port in self._info.inputs]
+        return not self._backend.state and all(s and not isinstance(s[0], int) for s in shapes)
+
     def real(self, name: str, stored: Array) -> Array:
         return self.ranges[name]._real(stored) if name in self.ranges else stored
 

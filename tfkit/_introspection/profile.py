@@ -14,7 +14,7 @@ from tfkit._introspection.model_graph import Arrays, ModelGraph, Node
 from tfkit._introspection.trace import short
 
 _SECONDS = 0.5  # it measures for about this long
-_FEWEST_ROUNDS, _MOST_ROUNDS = 6, 300
+_FEWEST_ROUNDS, _MOST_ROUNDS = 11, 300
 _SHOWN_ROWS = 15
 _BAR = 24
 
@@ -50,7 +50,7 @@ class Profile(Drawn):
     nodes : list
         In the order run. Each has `name`, `op`, `layer`, `seconds`, `ran_by` and `piece`.
     seconds : float
-        The time of a plain call, measured apart from the nodes.
+        The median time of a plain call, measured apart from the nodes.
     by_op, by_layer : dict of str to float
         Seconds, the most first. Nodes outside any layer are under None.
     notes : list of str
@@ -129,15 +129,19 @@ def profile(graph: ModelGraph, inputs: Arrays) -> Profile:
         timing.call()
         calls.append(time.perf_counter() - start)
         rounds.append(timing.nodes())
-    # Other programs only ever add time, so the fastest third is taken for the truth.
-    kept = len(calls) // 3
-    rounds = sorted(rounds, key=lambda each: sum(each.values()))[:kept]
+    # Other programs interrupt a few nodes in each round, so a node's share comes from its quicker
+    # rounds. The nodes' total is measured against the plain call of the same round.
+    every = dict.fromkeys([*graph.nodes, *(node for each in rounds for node in each)])
+    shares = {n: sorted(each.get(n, 0.0) for each in rounds)[len(rounds) // 4] for n in every}
+    ratio = statistics.median(sum(r.values()) / call for r, call in zip(rounds, calls, strict=True))
+    seconds, notes = statistics.median(calls), [*timing.notes, *graph.notes]
+    scale = seconds * ratio / (sum(shares.values()) or 1)
     nodes = [
-        NodeTime(node.name, node.op, node.layer, seconds, *timing.ran_by(node))
-        for node in dict.fromkeys([*graph.nodes, *(node for each in rounds for node in each)])
-        for seconds in [statistics.fmean(each.get(node, 0.0) for each in rounds)]
+        NodeTime(node.name, node.op, node.layer, share * scale, *timing.ran_by(node))
+        for node, share in shares.items()
     ]
-    seconds, notes = statistics.fmean(sorted(calls)[:kept]), [*timing.notes, *graph.notes]
     if (outside := seconds - sum(node.seconds for node in nodes)) > 0.15 * seconds:
         notes.append(f"{duration(outside)} of a call is outside its nodes, as in copying tensors.")
+    elif -outside > 0.15 * seconds:
+        notes.append("Run apart, the nodes take longer than a plain call; go by their shares.")
     return Profile(graph.title, nodes, seconds, notes)

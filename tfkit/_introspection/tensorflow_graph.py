@@ -79,7 +79,7 @@ class TensorFlowGraph(ModelGraph):
 
     def _describe(self, graph: Any, feeds: set[str]) -> None:
         self.nodes = []
-        readable, varying = set(feeds), set(feeds)
+        readable, varying = set(feeds), {*feeds, *(f"^{node_of(name)}" for name in feeds)}
         # A TensorFlow 1 graph has loops and branches in the open. This is how deep in them.
         depths: dict[str, tuple[int, int]] = {}
         for node in self._in_order():
@@ -92,11 +92,12 @@ class TensorFlowGraph(ModelGraph):
             operation = graph.get_operation_by_name(node.name)
             sources = [self._source(x) for x in node.input if not x.startswith("^")]
             is_weight = node.op in _WEIGHTS
-            is_varying = not varying.isdisjoint(sources)
+            is_varying = not varying.isdisjoint([*sources, *node.input])
             is_varying |= operation.op_def.is_stateful and (
                 not is_weight or bool(self._backend.state)
             )
-            varying |= {tensor.name for tensor in operation.outputs if is_varying}
+            if is_varying:
+                varying |= {f"^{node.name}", *(tensor.name for tensor in operation.outputs)}
             if loops or branches or node.op in _ALIASES:
                 continue
             outputs = [
@@ -138,7 +139,10 @@ class TensorFlowGraph(ModelGraph):
             for node in map(nodes.__getitem__, self._defs):
                 node.input[:] = [twins.get(_tensor(x), x) for x in node.input]
             session = Session(meta_graph, self._backend.folder)
-        bound = functools.cache(lambda feeds: session.bind(self.title, feeds, wanted))
+        # TensorFlow may fuse a node away although it is fetched, but not if another reads it.
+        with session._session.graph.as_default() as graph:
+            fetches = [tf.identity(graph.get_tensor_by_name(name)).name for name in wanted]
+        bound = functools.cache(lambda feeds: session.bind(self.title, feeds, fetches))
 
         def run(inputs: Arrays, values: Arrays) -> dict[str, Array]:
             feeds = self._feeds(inputs) | {twins[name]: values[name] for name in cuts}

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import numbers
-from typing import Any
+import os
+from typing import Any, TypeAlias
 
 from tfkit._arrays import dtypes
 from tfkit._arrays.closeness import Tolerance
@@ -12,17 +13,19 @@ from tfkit._checking.compare.comparison import Comparison
 from tfkit._checking.compare.subjects import OpSide, Side, Sides, SignatureSide
 from tfkit._checking.reports import Report
 from tfkit._errors import ArgumentError
+from tfkit._models.api import load
 from tfkit._models.model import Model
 from tfkit._models.signature import Signature
 from tfkit._ops.op import BoundOp, Op
 from tfkit._workers import jobs
 
 TIMEOUT = 60.0
+Subject: TypeAlias = Signature | Model | str | os.PathLike[str] | BoundOp
 
 
 def compare(
-    a: Signature | BoundOp,
-    b: Signature | BoundOp,
+    a: Subject,
+    b: Subject,
     inputs: Any = None,
     *,
     rtol: float | None = None,
@@ -40,6 +43,7 @@ def compare(
     Parameters
     ----------
     a, b : a model's signature, or ``op.on(runtime)``
+        A model, or its path, stands for its only or its default signature.
     inputs : dict or list of dict, optional
         The calls to make. By default they are generated.
     rtol, atol : float, optional
@@ -103,6 +107,8 @@ def compare(
 def _sides(*given: Any) -> list[Side]:
     sides: list[Side] = []
     for value in given:
+        if isinstance(value, str | os.PathLike):
+            value = load(value)
         if isinstance(value, BoundOp):
             sides.append(OpSide(value))
         elif isinstance(value, Signature):
