@@ -7,16 +7,14 @@ from tfkit._display import Card, to_text
 from tfkit._models.carried.records import interface
 from tfkit._models.carried.trust import Carried
 
-_FIXTURE = Path(__file__).parents[2] / "tests/data/carried_v1/assets.extra/tfkit_ops.json"
+_DATA = Path(__file__).parents[2] / "tests/data"
+_FIXTURES = sorted(_DATA.glob("carried_v*/assets.extra/tfkit_ops.json"))
 
 
 def seeds() -> list[bytes]:
-    compact = json.dumps(json.loads(_FIXTURE.read_bytes()), separators=(",", ":"))
-    return [
-        compact.encode(),
-        compact.replace('"op"', '"bundled"').encode(),
-        b'{"version":1,"ops":[]}',
-    ]
+    compact = [json.dumps(json.loads(f.read_bytes()), separators=(",", ":")) for f in _FIXTURES]
+    bundled = compact[0].replace('"op"', '"bundled"')
+    return [text.encode() for text in (*compact, bundled, '{"version":1,"ops":[]}')]
 
 
 def run(data: bytes) -> None:
