@@ -15,6 +15,7 @@ from tfkit._models.carried import keras_ops
 from tfkit._models.carried.records import is_record_of, record_of, tensorflow_name
 from tfkit._ops.op import Op
 from tfkit._ops.registry import find_op, get_op
+from tfkit._runtimes.tensorflow import xla
 from tfkit._spec.attr_values import check_attr, encode_attr
 from tfkit._spec.nodes import python_name
 from tfkit._spec.op_spec import ArgSpec
@@ -60,13 +61,12 @@ class OpLayer(keras.layers.Layer):  # type: ignore[misc]
             )
         # The op's spec decides its dtypes, so Keras must not cast the inputs.
         super().__init__(**{"autocast": False, **options})
-        self.supports_jit = False  # XLA can't compile a custom op
+        checked = {key: check_attr(declared[key], value) for key, value in attrs.items()}
+        types = {declared[k].name: v for k, v in checked.items() if declared[k].kind == "type"}
+        self.supports_jit = op._is_new and xla.works(op.spec, op._rule, types)
         self._op = op
         # Kept as bytes, which are exact and which Keras neither tracks nor wraps.
-        self._attrs = tuple(
-            (key, encode_attr(declared[key], check_attr(declared[key], value)))
-            for key, value in attrs.items()
-        )
+        self._attrs = tuple((key, encode_attr(declared[key], v)) for key, v in checked.items())
 
     def call(self, inputs: Any, *more: Any) -> Any:
         args = self._op.spec.inputs

@@ -15,6 +15,7 @@ from saving.ops import running_total
 from tensorflow.core.protobuf import saved_model_pb2
 
 import tfkit
+from tfkit._runtimes.tensorflow import xla
 from tfkit.keras import OpLayer
 
 BOTH = pytest.mark.parametrize("name", ["model", "model.tflite"])
@@ -371,3 +372,22 @@ def test_bad_arguments_are_explained(function, name, options, words, tmp_path):
     with pytest.raises(tfkit.Error, match=words):
         tfkit.save(function, tmp_path / name, **options)
     assert not list(tmp_path.iterdir())
+
+
+@BOTH
+@pytest.mark.skipif(
+    not xla.works(running_total.spec, running_total._rule, {}), reason="no XLA here"
+)
+def test_an_op_under_jit_compile_is_saved_as_itself(name, tmp_path):
+    function = tf.function(lambda x: {"y": 2 * running_total(x)}, jit_compile=True)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        path = tfkit.save(function, tmp_path / name, inputs=ROWS)
+    assert "np.cumsum" in repr(model := tfkit.load(path))
+    assert model.signatures["serving_default"](X)["y"][0].tolist() == [2, 6, 14]
+
+
+def test_tensorflows_ops_under_jit_compile_convert(tmp_path):
+    weight = tf.Variable(2.0)
+    function = tf.function(lambda x: {"y": weight * x}, jit_compile=True)
+    path = tfkit.save(function, tmp_path / "m.tflite", inputs=ROWS)
+    assert stock(path)(x=X)["y"].tolist() == (2 * X).tolist()

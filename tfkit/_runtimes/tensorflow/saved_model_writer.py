@@ -14,6 +14,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow.python.saved_model import fingerprinting_utils
 
 from tfkit._runtimes.stderr import without_chatter
+from tfkit._runtimes.tensorflow import xla
 from tfkit._runtimes.tensorflow.saved_model_graph import all_nodes, rename_ops
 from tfkit._spec.op_spec import OpSpec
 
@@ -50,7 +51,14 @@ def write(functions: Mapping[str, Any], folder: Path) -> set[str]:
     root.resources = _resources(functions)
     root.files = _assets(functions)
     tf.saved_model.save(root, str(folder), signatures=dict(functions))
-    return {node.op for node in all_nodes(read(folder).meta_graphs[0].graph_def)}
+    model = read(folder)
+    graph_def = model.meta_graphs[0].graph_def
+    if xla.restore_nodes(graph_def):  # a file holds the op, not its XLA call
+        for holder in (*graph_def.library.function, *all_nodes(graph_def)):
+            holder.attr.pop("_noinline", None)  # set for XLA; the converter must inline
+        rewrite(folder, model)
+        fingerprinting_utils.write_fingerprint(str(folder))
+    return {node.op for node in all_nodes(graph_def)}
 
 
 def _captured(functions: Mapping[str, Any]) -> list[Any]:
