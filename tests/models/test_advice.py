@@ -111,6 +111,7 @@ def test_the_shortest_way_to_ship(tmp_path, saved):
     ops = tfkit.load(tmp_path / "my m.tflite").missing_ops()
     assert [(op.lowerable, "tfkit lower" in op.remedy) for op in ops] == [(0, 0), (1, 1)]
     assert shown(saved("plain"))["shipping"]["way"] == "lower"
+    assert shown(saved("unknown_ops"))["shipping"]["blocked_by"] == ["Eri", "Sinq"]
 
 
 def test_a_carried_native_kernel_ships_without_python_before_it_is_trusted(tmp_path):

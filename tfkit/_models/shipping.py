@@ -81,6 +81,8 @@ def shortest_route(backend: Backend, ops: Sequence[MissingOp]) -> Route:
     plain = shlex.quote(f"{backend.path.absolute().stem}_plain.tflite")
     lower = f"tfkit lower {path} -o {plain}{trust}"
     if backend.format != "tflite":
+        if blocked := [op.name for op in ops if not (op.runs_with or carried.find(op.name))]:
+            return Route(None, "it can't be converted until those ops have kernels", [], blocked)
         summary = "convert it to a .tflite file of builtins; the command names any op in the way"
         return Route("lower", summary, [lower])
     problems = (backend.absent_weights(signature) for signature in backend.signatures.values())

@@ -22,10 +22,6 @@ from tfkit._models.shipping import with_lowering
 if TYPE_CHECKING:
     from tfkit._runtimes.litert.subgraph_runner import SignatureRunner
 
-STOCK_CUSTOM_OPS = frozenset(
-    {"TFLite_Detection_PostProcess", "AudioSpectrogram", "Mfcc", "NumericVerify"}
-)
-
 
 class LiteBackend(Backend):
     format = "tflite"
