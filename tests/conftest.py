@@ -21,6 +21,21 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+# Whole folders and files in which most tests start a process, compile or convert.
+NOT_QUICK = """checking cli codegen/test_linked derived/test_compile inference/test_graphs
+    introspection libraries lowering models/test_resolving native notebook ops/bundled
+    ops/decompositions ops/test_pickles ops/test_processes release runtimes saving sweeps workers zoo"""
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only what is fast enough while editing")
+
+
+def pytest_ignore_collect(collection_path, config):
+    name = os.path.relpath(collection_path, os.path.dirname(__file__))
+    return (config.getoption("quick") and name.startswith(tuple(NOT_QUICK.split()))) or None
+
+
 @pytest.fixture(autouse=True, scope="module")
 def ops_end_with_their_file():
     """`compare` and `sweep` may send every named op to a worker, and each takes time there."""

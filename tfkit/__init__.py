@@ -143,13 +143,18 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def _import_on_first_use(name: str) -> Any:
     if name in _SUBMODULES:
         return importlib.import_module(f"tfkit.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'tfkit' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"tfkit.{_HOMES[name]}"), name)
     return value
+
+
+# A type checker would take any misspelt name for one of these.
+if not TYPE_CHECKING:
+    __getattr__ = _import_on_first_use
 
 
 def __dir__() -> list[str]:

@@ -119,6 +119,7 @@ def test_what_a_model_needs_is_shown(tmp_path):
     path = tfkit.save(lambda x: tf.math.erfc(x), tmp_path / "m.tflite", inputs={"x": "float32[2]"})
     panel = tfkit.explore(tfkit.load(path, tensorflow_fallback=False))
     assert "FlexErfc" in [row[0] for row in page(panel).rows]
+    assert "tfkit lower" in page(panel).text
     assert "ModelError" in run(panel).text
     shown = run(tfkit.explore(str(path)), x="zeros")
     assert np.array2string(np.ones(2)) in shown.text

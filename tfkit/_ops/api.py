@@ -9,13 +9,13 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from tfkit._errors import NotFoundError, SpecError
 from tfkit._ops import pickles, registry
 from tfkit._ops.bodies import NativeBody, PythonBody, Source
 from tfkit._ops.definition import Definition, loading_bundled
-from tfkit._ops.kernel import PythonCallable, is_empty
+from tfkit._ops.kernel import Kernel, PythonCallable, is_empty
 from tfkit._ops.op import Op, check_native_fits, not_converted
 from tfkit._ops.registry import get_op as get_op
 from tfkit._spec import catalogue
@@ -24,15 +24,20 @@ from tfkit._spec.op_spec import OpSpec
 from tfkit._spec.shape_rule import ShapeRule
 from tfkit.fulltype._known_ops import as_type_function
 
+if TYPE_CHECKING:
+    from tfkit._ops.static_types import Decorator, Parameters, TypedOp
+
 copyreg.pickle(Op, pickles.reduce_op)
 
 
 @overload
-def op(kernel: PythonCallable, /, **options: Any) -> Op: ...
+def op(kernel: type[Kernel], /, **options: Any) -> Op: ...
+@overload
+def op(kernel: Callable[Parameters, Any], /, **options: Any) -> TypedOp[Parameters]: ...
 @overload
 def op(*, name: str, native: Source, **options: Any) -> Op: ...
 @overload
-def op(**options: Any) -> Callable[[PythonCallable], Op]: ...
+def op(**options: Any) -> Decorator: ...
 @not_converted  # type: ignore[misc]
 def op(
     kernel: PythonCallable | None = None,
@@ -108,7 +113,7 @@ def op(
 @overload
 def implements(name: str, *, native: Source, **options: Any) -> Op: ...
 @overload
-def implements(name: str, **options: Any) -> Callable[[PythonCallable], Op]: ...
+def implements(name: str, **options: Any) -> Decorator: ...
 @not_converted  # type: ignore[misc]
 def implements(
     name: str,

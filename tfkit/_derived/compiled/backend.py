@@ -177,8 +177,6 @@ class _Function(CxxFunction):  # type: ignore[misc]
         targets = getattr(node, "targets", [])
         if not any(isinstance(target, gast.Subscript) for target in targets):
             return super().visit_Assign(node)
-        if len(targets) > 1:
-            raise PythranSyntaxError("it assigns to an array and to something else at once", node)
         target, value = self.visit(targets[0]), self.visit(node.value)
         store = self._named(_generic("a = b"))
         return Statement(f"numpy_kernel::store({self._here}, {store}, {target}, {value})")

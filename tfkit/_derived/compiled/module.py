@@ -161,10 +161,11 @@ class _Gatherer:
         body = found.body if isinstance(found.body, list) else [ast.Return(found.body)]
         body = [each for each in body if not _is_docstring(each)] or [ast.Pass()]
         self._unfinished.add(id(function))
-        body = [_Rewriter(self, function).visit(ast.copy_location(s, s)) for s in body]
+        block = ast.Module(body, [])
+        _Rewriter(self, function).generic_visit(block)
         self._unfinished.remove(id(function))
         node: Any = ast.parse(f"def {name}({self._parameters(function, home)}): pass").body[0]
-        node.body, node.lineno = body, found.lineno
+        node.body, node.lineno = block.body, found.lineno
         self.statements.append((node, home))
         return name
 
@@ -229,7 +230,8 @@ class _Rewriter(ast.NodeTransformer):
         self._line = node.lineno = getattr(node, "lineno", self._line)
         if what := _STATEMENTS.get(type(node)):
             raise self._place.error(self._gatherer.op_name, f"it has {what}")
-        return ast.copy_location(super().visit(node), node)
+        new = super().visit(node)
+        return new if isinstance(new, list) else ast.copy_location(new, node)
 
     @property
     def _place(self) -> Place:
@@ -268,6 +270,16 @@ class _Rewriter(ast.NodeTransformer):
             if isinstance(part, ast.Constant | ast.FormattedValue)
         ]
         return ast.Raise(_parsed(f"{builtin}({''.join(map(str, words)) or builtin!a})"))
+
+    def visit_Assign(self, node: ast.Assign) -> list[ast.stmt]:
+        """``a[i] = b = value`` becomes one assignment after another."""
+        self.generic_visit(node)
+        if len(node.targets) == 1:
+            return [node]
+        name = f"tk_value{node.lineno}"
+        steps = [ast.Assign([ast.Name(name, ast.Store())], node.value)]
+        steps += [ast.Assign([target], _parsed(name)) for target in node.targets]
+        return [ast.copy_location(step, node) for step in steps]
 
     def visit_Assert(self, node: ast.Assert) -> ast.Assert:
         return ast.Assert(self.visit(node.test))

@@ -62,7 +62,7 @@ def _ticks(low: float, high: float, *, is_whole: bool = False) -> dict[float, st
 
 
 @dataclass(frozen=True)
-class _Frame:
+class Frame:
     """The axes. `down` is the value at the bottom and that at the top."""
 
     height: int
@@ -79,23 +79,31 @@ class _Frame:
     def bottom(self) -> int:
         return self.height - _BOTTOM
 
-    def axes(self, *, whole_x: bool, whole_y: bool, grid: bool = True) -> Iterator[str]:
+    def axes(
+        self,
+        *,
+        whole_x: bool,
+        whole_y: bool,
+        grid: bool = True,
+        y_label: Callable[[float], str] | None = None,
+    ) -> Iterator[str]:
         for value, words in _ticks(*self.across, is_whole=whole_x).items():
             x = self.x(value)
             anchor = "end" if x + 3.3 * len(words) > _WIDTH else "middle"
             yield svg.text(x, self.height - 6, words, anchor, opacity="0.7")
         for value, words in _ticks(*sorted(self.down), is_whole=whole_y).items():
-            y = self.y(value)
+            y, words = self.y(value), y_label(value) if y_label else words
             squeezed = {"textLength": _LEFT - 8} if len(words) > 9 else {}
             yield svg.text(_LEFT - 6, y + 4, words, "end", opacity="0.7", **squeezed)
             if grid:
                 yield svg.tag("path", d=f"M{_LEFT} {y:.1f}h{_COLUMNS}", stroke="#8883")
 
-    def picture(self, label: str, children: Sequence[str]) -> str:
-        return svg.picture(_WIDTH, self.height, label, children, "max-width:100%;height:auto")
+    def picture(self, label: str, children: Sequence[str], *, can_shrink: bool = True) -> str:
+        style = "max-width:100%;height:auto" if can_shrink else ""
+        return svg.picture(_WIDTH, self.height, label, children, style)
 
 
-def _legend(colours: Mapping[str, str], x: int = _LEFT) -> Iterator[str]:
+def legend(colours: Mapping[str, str], x: int = _LEFT) -> Iterator[str]:
     for name, colour in colours.items():
         yield svg.tag("rect", x=x, y=5, width=10, height=10, rx=2, fill=colour)
         yield svg.text(x + 14, 14, name[:24], "start")
@@ -130,7 +138,7 @@ def line_plot(traces: Mapping[str, Trace], height: int = 240) -> str:
     """The last trace stands out. A legend is drawn for those with names."""
     last = list(traces.values())[-1]
     down = _range([a for each in traces.values() for a in (each.low, each.high)])
-    frame = _Frame(height, (0, last.size - 1), down)
+    frame = Frame(height, (0, last.size - 1), down)
     children = list(frame.axes(whole_x=True, whole_y=False))
     colours = {name: svg.BLUE if each is last else "#999" for name, each in traces.items()}
     for name, each in traces.items():
@@ -143,11 +151,11 @@ def line_plot(traces: Mapping[str, Trace], height: int = 240) -> str:
         strokes = "".join(f"M{x:.1f} {_TOP}V{frame.bottom}" for x in frame.x(last.starts[mask]))
         children.append(svg.tag("path", d=strokes, stroke=_MARKS[name], stroke_dasharray="4 3"))
     named = {name: colour for name, colour in colours.items() if name}
-    children += _legend(named | {name: _MARKS[name] for name in last.marks})
+    children += legend(named | {name: _MARKS[name] for name in last.marks})
     return frame.picture("line plot", children)
 
 
-def _path(frame: _Frame, line: Trace) -> str:
+def _path(frame: Frame, line: Trace) -> str:
     """The line breaks where a column has no finite value."""
     steps, is_drawing = [], False
     for x, low, high in zip(
@@ -169,7 +177,7 @@ def histogram(values: Array, *, is_whole: bool) -> str:
         low, high = low - 0.5, low - 0.5 + bins * each
     places = np.minimum(_fraction(values, low, high) * bins, bins - 1).astype(np.intp)
     counts = np.bincount(places, minlength=bins)
-    frame = _Frame(240, (low, high), (0, max(int(counts.max()), 1)))
+    frame = Frame(240, (low, high), (0, max(int(counts.max()), 1)))
     width = _COLUMNS / bins
     children = list(frame.axes(whole_x=is_whole and max(-low, high) < 1e9, whole_y=True))
     for k in np.flatnonzero(counts):
@@ -198,13 +206,13 @@ def heat_map(matrix: Array, read: Reader = as_floats) -> str:
         pixels[mask] = tuple(bytes.fromhex(_MARKS[name][1:]))
     inner = min(_ROWS, 32 * len(rows))
     bounds = [size - 0.5 for size in matrix.shape]
-    frame = _Frame(inner + _TOP + _BOTTOM, (-0.5, bounds[1]), (bounds[0], -0.5))
+    frame = Frame(inner + _TOP + _BOTTOM, (-0.5, bounds[1]), (bounds[0], -0.5))
     ramp_at = _WIDTH - _RIGHT - 190
     children = [
         *frame.axes(whole_x=True, whole_y=True, grid=False),
         _image(pixels, _LEFT, _TOP, _COLUMNS, inner),
         *_rings(marks, inner),
-        *_legend({name: _MARKS[name] for name in marks}),
+        *legend({name: _MARKS[name] for name in marks}),
         svg.text(ramp_at - 6, 14, f"{low:.4g}", "end"),
         _image(_colours(np.linspace(0, 1, 60)[None]), ramp_at, 5, 120, 10),
         svg.text(ramp_at + 126, 14, f"{high:.4g}", "start"),

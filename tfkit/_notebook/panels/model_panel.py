@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,12 @@ import ipywidgets as widgets
 import numpy as np
 
 from tfkit._arrays.preview import preview, spec_text
+from tfkit._checking.compare.api import compare
 from tfkit._checking.samples.values import fill
 from tfkit._display import Code, Section, Table, Text
 from tfkit._errors import ArgumentError
 from tfkit._formats.signature_info import Port
+from tfkit._models.api import load
 from tfkit._models.card import signature_parts
 from tfkit._models.file_run import FileRun
 from tfkit._models.model import Model
@@ -27,9 +29,20 @@ from tfkit._notebook.panels.input_controls import (
     check_size,
     tensor_variables,
 )
-from tfkit._notebook.panels.panel import Panel, Piece, button, close_all, field, html, row, show
+from tfkit._notebook.panels.layers_panel import LayersPanel
+from tfkit._notebook.panels.panel import (
+    Panel,
+    Piece,
+    button,
+    field,
+    html,
+    replace_children,
+    row,
+    show,
+)
 from tfkit._notebook.panels.tensor_panel import TensorPanel
-from tfkit._notebook.runs import duration
+from tfkit._notebook.panels.trace_panel import TracePanel
+from tfkit._notebook.runs import duration, error_in_place
 from tfkit._runtimes.stderr import import_tensorflow, without_chatter
 from tfkit._tables.batches import Batch
 from tfkit._tables.reader import InputFile
@@ -59,12 +72,24 @@ class ModelPanel(Panel):
         self._ports, self._needs = widgets.HTML(), widgets.HTML()
         self._fields, self._inspector = row(), widgets.VBox()
         controls = [row([self._key]), self._ports, self._fields, row([self._file, self._run])]
-        results = [self._result, row([self._output]), self._inspector]
+        self._other = field(widgets.Text, "compare with", 220, placeholder="another model's path")
+        self._tools = row(
+            [
+                self._output,
+                button("Walk the nodes", lambda: self._look_inside(self._trace)),
+                button("Profile", lambda: self._look_inside(self._profile)),
+                self._other,
+                button("Compare layers", lambda: self._look_inside(self._comparison)),
+            ]
+        )
+        self._ran_on: dict[str, Any] | None = None
+        results = [self._result, self._tools, self._inspector]
         self.children = [self._head, *controls, *results, self._needs]
         for control in controls:
             show(control, bool(keys))
         self._watch(self._key)
         self._file.observe(lambda _: show(self._fields, not self._file.value.strip()), "value")
+        self._file.observe(self._outdate, "value")
         self._output.observe(lambda _: self._inspect(), "value")
         self._refresh()
         self._follow_cells()
@@ -85,12 +110,21 @@ class ModelPanel(Panel):
             return []
         info = self._signature._info
         self._ports.value = html(signature_parts(info))
-        old = self._fields.children
         self._inputs = {port.spec.name: self._controls(port) for port in info.inputs}
-        self._fields.children = [row(each.all) for each in self._inputs.values()]
-        for widget in old:
-            close_all(widget)
+        replace_children(self._fields, [row(each.all) for each in self._inputs.values()])
+        for control in (control for each in self._inputs.values() for control in each.all):
+            control.observe(self._outdate, "value")
         return []
+
+    def _outdate(self, change: object) -> None:
+        """Outputs must not pass for those of other inputs."""
+
+        def cleared() -> Sequence[Piece]:
+            self._show_outputs({})
+            return [Text("The inputs have changed; press Run.", "muted")]
+
+        if self._ran_on is not None:
+            self._refresh(cleared)
 
     def _controls(self, port: Port) -> InputControls:
         """They start with one row of values that a model is likely to take."""
@@ -119,9 +153,10 @@ class ModelPanel(Panel):
 
     def _outcome(self) -> Sequence[Piece]:
         self._show_outputs({})
+        self._result.value = html([Text("Running ...", "muted")])
         notes: list[str] = []
         inputs = self._loaded(notes) if self._file.value.strip() else self._filled()
-        if self._model._backend.format == "SavedModel":
+        if self._signature._backend.format == "SavedModel":
             import_tensorflow()
         start = time.perf_counter()
         try:
@@ -131,7 +166,7 @@ class ModelPanel(Panel):
             notes.append(f"It took {took}. A first run also loads the model.")
         finally:
             self._show_needs()
-        self._show_outputs(dict(outputs))
+        self._show_outputs(dict(outputs), inputs)
         rows = [
             (name, spec_text(value), Code(preview(np.asarray(value), 70)))
             for name, value in itertools.islice(outputs.items(), _MOST_OUTPUTS)
@@ -139,6 +174,31 @@ class ModelPanel(Panel):
         if len(outputs) > len(rows):
             notes.insert(0, f"{len(outputs) - len(rows):,} more outputs can be inspected below.")
         return [Table(("output", "type", "values"), rows), *(Text(n, "muted") for n in notes)]
+
+    def _look_inside(self, make: Callable[[], Any]) -> None:
+        """Puts a widget about the last run in the inspector's place."""
+        with self._paused():
+            self._output.value = None
+            replace_children(self._inspector, [widgets.HTML(html([Text("Running ...", "muted")]))])
+            try:
+                with without_chatter():
+                    made = make()
+            except Exception as error:
+                made = widgets.HTML(html([Text(error_in_place(error), "bad")]))
+            replace_children(self._inspector, [made])
+
+    def _trace(self) -> Panel:
+        return TracePanel(self._signature.trace(self._ran_on))
+
+    def _profile(self) -> Any:
+        return widgets.HTML(html([self._signature.profile(self._ran_on)._describe()]))
+
+    def _comparison(self) -> Panel:
+        if not self._other.value.strip():
+            raise ArgumentError("type the other model's path under 'compare with'")
+        other = load(_typed_path(self._other.value)).signatures
+        theirs = other[self._key.value if len(other) != 1 else next(iter(other))]
+        return LayersPanel(compare(self._signature, theirs, [self._ran_on], layers=True))
 
     def _filled(self) -> dict[str, Any]:
         inputs = {}
@@ -166,28 +226,29 @@ class ModelPanel(Panel):
         return job.inputs(Batch(values, "", count))[name].reshape(shape)
 
     def _loaded(self, notes: list[str]) -> dict[str, Any]:
-        job, path = FileRun(self._signature), Path(self._file.value.strip().strip("'\""))
-        file = InputFile(
-            path.expanduser(), job.layouts, batch_size=job.fixed_batch_size, note=notes.append
-        )
+        job, path = FileRun(self._signature), _typed_path(self._file.value)
+        file = InputFile(path, job.layouts, batch_size=job.fixed_batch_size, note=notes.append)
         first, *more = itertools.islice(file, 2)
         if more:
             notes.append(f"Only {first.where} ran; `tfkit run` takes a whole file.")
         return job.inputs(first)
 
-    def _show_outputs(self, outputs: dict[str, Any]) -> None:
+    def _show_outputs(self, outputs: dict[str, Any], inputs: dict[str, Any] | None = None) -> None:
         """The output that was being inspected stays chosen."""
         self._chosen = self._output.value or self._chosen
         self._outputs = {}
         self._output.options = list(outputs)
         self._output.value = self._chosen if self._chosen in outputs else next(iter(outputs), None)
         self._outputs = outputs
-        show(self._output, len(outputs) > 1)
+        self._ran_on = inputs
+        show(self._tools, inputs is not None)
         self._inspect()
 
     def _inspect(self) -> None:
-        name, old = self._output.value, self._inspector.children
-        is_there = name in self._outputs
-        self._inspector.children = [TensorPanel(self._outputs[name], name)] if is_there else []
-        for widget in old:
-            close_all(widget)
+        name = self._output.value
+        shown = [TensorPanel(self._outputs[name], name)] if name in self._outputs else []
+        replace_children(self._inspector, shown)
+
+
+def _typed_path(text: str) -> Path:
+    return Path(text.strip().strip("'\"")).expanduser()

@@ -1,4 +1,4 @@
-"""What the four widgets share: a title, rows of controls, and a result that is drawn again."""
+"""What the widgets share: a title, rows of controls, and a result that is drawn again."""
 
 from __future__ import annotations
 
@@ -90,6 +90,12 @@ def close_all(widget: Any) -> None:
         if isinstance(part, widgets.Widget):
             part.close()
     widget.close()
+
+
+def replace_children(box: Any, children: Sequence[Any]) -> None:
+    old, box.children = box.children, children
+    for widget in old:
+        close_all(widget)
 
 
 class Panel(widgets.VBox):  # type: ignore[misc]
