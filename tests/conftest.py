@@ -24,7 +24,8 @@ settings.load_profile("seeded")
 # Whole folders and files in which most tests start a process, compile or convert.
 NOT_QUICK = """checking cli codegen/test_linked derived/test_compile inference/test_graphs
     introspection libraries lowering models/test_resolving native notebook ops/bundled
-    ops/decompositions ops/test_pickles ops/test_processes release runtimes saving sweeps workers zoo"""
+    ops/decompositions ops/test_pickles ops/test_processes
+    release runtimes saving sweeps workers zoo"""
 
 
 def pytest_addoption(parser):

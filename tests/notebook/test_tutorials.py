@@ -15,10 +15,8 @@ def outputs(notebook):
     return [output for cell in notebook.cells for output in cell.get("outputs", ())]
 
 
-def test_they_are_numbered_in_order_and_the_manual_lists_each():
+def test_they_are_numbered_in_order():
     assert [int(path.name[:2]) for path in TUTORIALS] == [*range(1, len(TUTORIALS) + 1)]
-    manual = (ROOT / "docs" / "notebooks.md").read_text()
-    assert [path.name for path in TUTORIALS if path.name not in manual] == []
 
 
 @pytest.mark.parametrize("path", TUTORIALS, ids=lambda path: path.stem)

@@ -20,6 +20,7 @@ COMMANDS = {
     "compare": "compare two models, or two runtimes of an op",
     "gen": "write C++ wrappers or a kernel skeleton",
     "lower": "rewrite a model so that it holds LiteRT's builtins alone",
+    "profile": "time a model by node, op and layer",
     "build": "link native kernels into a standalone library",
     "sweep": "run an experiment from a TOML file",
     "demo": "run one op in TensorFlow and LiteRT",

@@ -19,13 +19,13 @@ STYLE = """<style>
 .tfkit details>div{margin-left:14px}
 .tfkit pre.tk-code{margin:4px 0;padding:6px 10px;background:#8881;color:inherit;white-space:pre;
 overflow-x:auto;font:12px/1.4 var(--jp-code-font-family,monospace)}
-.tfkit td>pre.tk-code{margin:0;padding:0;background:none}
+.tfkit td>pre.tk-code{margin:0;padding:0;background:none;white-space:pre-wrap}
 .tfkit table.tk-table{border-collapse:collapse;margin:4px 0;font-size:13px;table-layout:auto;
 color:inherit;font-variant-numeric:tabular-nums}
 .tfkit table.tk-table tbody tr{background:none}
 .tfkit table.tk-table th,.tfkit table.tk-table td{vertical-align:top;line-height:1.45;
 padding:2px 18px 2px 0;max-width:72ch;white-space:pre-wrap;overflow-wrap:break-word}
-.tfkit table.tk-table th{font-weight:400;opacity:.7;white-space:pre}
+.tfkit table.tk-table th{font-weight:400;opacity:.7}
 .tfkit table.tk-table thead{border-bottom:1px solid #8886}
 .tfkit .tk-muted{opacity:.7}
 .tfkit .tk-good{color:color-mix(in srgb,#1fa34a 70%,currentColor)}

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfkit._errors import ArgumentError
+from tfkit._errors import ArgumentError, InferenceError
 from tfkit._inference.program import Program
 from tfkit._inference.result import Inference
 from tfkit._inference.targets.graph import graph_program, saved_model_program
 from tfkit._inference.targets.inputs import by_name
 from tfkit._inference.targets.op import op_program
 from tfkit._inference.targets.tflite import lite_program
+from tfkit._models.missing_ops import package_remedy
 from tfkit._models.signature import Signature
 from tfkit._ops.op import BoundOp, Op
 from tfkit._runtimes.stderr import import_tensorflow
@@ -46,7 +48,13 @@ def infer(target: Any, /, *specs: Any, **named: Any) -> Inference:
     >>> str(tfkit.infer(tfkit.get_op("MatMul"), "float32[batch, 3]", "float32[3, 5]").outputs[0])
     'float32[batch, 5]'
     """
-    return Inference(target, functools.partial(_program, target, specs, named))
+    try:
+        return Inference(target, functools.partial(_program, target, specs, named))
+    except InferenceError as error:
+        found = re.match(r"(?s)(.*unknown op '([^']+)'); ", str(error))
+        if found and (remedy := package_remedy(found[2])):
+            raise InferenceError(f"{found[1]}; {remedy}") from None
+        raise
 
 
 def _program(

@@ -44,6 +44,8 @@ def explore(target: Any, /, *, trust_code: bool = False) -> Any:
     if isinstance(target, str | os.PathLike):
         is_name = isinstance(target, str) and target.replace(">", "").isidentifier()
         is_op = is_name and (target in registry.op_names() or not os.path.exists(target))
+        if is_op and target not in registry.op_names() and not str(target)[0].isupper():
+            is_op = False  # more likely a folder, which load will say is not there
         target = (
             registry.get_op(str(target))
             if is_op

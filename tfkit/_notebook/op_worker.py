@@ -34,7 +34,7 @@ class _InWorker:
         done = runs.run(_op(name).on(runtime), sample.inputs, sample.attrs, seconds=seconds)
         if done.error:
             return failure("runs", runs.error_in_place(done.error))
-        return Outcome("ok", outputs=done.outputs, seconds=done.seconds or 0)
+        return Outcome("ok", done.ran, outputs=done.outputs, seconds=done.seconds or 0)
 
     def judge(self, name: str, sample: Sample) -> Outcome:
         """A good first example has a result to look at, and is valid in a graph too."""
@@ -66,11 +66,7 @@ _lock = threading.Lock()
 
 def _call(method: str, *arguments: Any) -> Outcome:
     with _lock:
-        try:
-            return _worker.call(method, *arguments)
-        except BaseException:
-            _worker.close()  # or the next call would get this one's answer
-            raise
+        return _worker.call(method, *arguments)
 
 
 def is_tensorflows(bound: BoundOp) -> bool:
@@ -84,7 +80,9 @@ def run(bound: BoundOp, sample: Sample, *, seconds: float = 0) -> runs.Run:
         return runs.run(bound, sample.inputs, sample.attrs, seconds=seconds)
     outcome = _call("run", bound.op.name, bound.runtime, sample, seconds, os.getcwd())
     if outcome.ok:
-        return runs.Run(bound.runtime, outcome.outputs, seconds=outcome.seconds or None)
+        return runs.Run(
+            bound.runtime, outcome.outputs, seconds=outcome.seconds or None, ran=outcome.message
+        )
     text = f"the runtime {outcome.message}" if outcome.kind else outcome.message
     return runs.Run(bound.runtime, error=runs.ReportedError(text))
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import itertools
 import re
 import statistics
 import time
 import traceback
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tfkit._arrays.casting import Array
@@ -18,6 +20,7 @@ from tfkit._arrays.tensor_spec import Shape, TensorSpec
 from tfkit._checking.samples.space import slot_names
 from tfkit._display import Card, Cell, Code, Drawn, Table, Text
 from tfkit._errors import Error
+from tfkit._models.backends.tflite_nodes import resolve
 from tfkit._ops.op import BoundOp, Op
 from tfkit._runtimes.interface import MODEL_RUNTIMES, NUMPY, TENSORFLOW
 from tfkit._runtimes.stderr import without_chatter
@@ -27,6 +30,8 @@ _LONGEST_ERROR = 1500
 _MOST_OUTPUTS = 20
 _MOST_TIMINGS = 2000
 _LINE = 112  # characters, shared by the runtimes' columns
+_NOT_STOCK = "a device has none"
+PYTHON_COLUMN = "numpy, Python kernel"
 _NODE_MARK = re.compile(r"\{\{function_node [^}]*\}\} *| *\[Op:\w+\]( name: *)?")
 
 
@@ -40,6 +45,7 @@ class Run:
     outputs: Sequence[Array] = ()
     error: Exception | None = None
     seconds: float | None = None
+    ran: str = ""  # whose kernel did the work
 
 
 def runtimes_of(op: Op, kernel: str | None = None) -> list[str]:
@@ -59,22 +65,49 @@ def run(
 
     A stateful op is called only once, and that call is timed.
     """
+    body = bound.op._body_for(bound.runtime, attrs, bound.kernel)
+    ran = body.title if body else "TensorFlow's kernel" * (bound.runtime == TENSORFLOW.name)
     try:
         with without_chatter():
             runner = bound._runner(attrs)
             start = time.perf_counter()
             outputs = runner(inputs)
             once = time.perf_counter() - start
+        ran = _in_litert(runner.operators) if hasattr(runner, "operators") else ran
         if not seconds or bound.op.spec.is_stateful:
-            return Run(bound.runtime, outputs, seconds=once if seconds else None)
-        marks = [time.perf_counter()]
-        while marks[-1] - marks[0] < seconds and len(marks) <= _MOST_TIMINGS:
-            runner(inputs)
-            marks.append(time.perf_counter())
+            return Run(bound.runtime, outputs, seconds=once if seconds else None, ran=ran)
+        with muted():
+            marks = [time.perf_counter()]
+            while marks[-1] - marks[0] < seconds and len(marks) <= _MOST_TIMINGS:
+                runner(inputs)
+                marks.append(time.perf_counter())
     except Exception as error:
-        return Run(bound.runtime, error=error)
+        return Run(bound.runtime, error=error, ran=ran)
     times = [end - start for start, end in itertools.pairwise(marks)]
-    return Run(bound.runtime, outputs, seconds=statistics.median_low(times))
+    return Run(bound.runtime, outputs, seconds=statistics.median_low(times), ran=ran)
+
+
+@contextlib.contextmanager
+def muted() -> Iterator[None]:
+    """For calls that the user didn't ask for, in which a kernel's prints would flood the page."""
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        yield
+
+
+def _in_litert(operators: Sequence[Any]) -> str:
+    """Who ran the nodes that the converter made of an op."""
+    if not (custom := [node for node in operators if node.custom_name]):
+        names = ", ".join(dict.fromkeys(node.name for node in operators))
+        return f"builtin {names}" if names else "no node is left"
+    runners = {op.runs_with for op in resolve(custom, tensorflow_fallback=True)}
+    whose = "TensorFlow's" if "tensorflow" in runners else "tfkit's"
+    return f"{whose} kernel; {_NOT_STOCK}"
+
+
+def with_python_kernel(op: Op, attrs: Mapping[str, Any]) -> dict[str, BoundOp]:
+    """The column to hold the others against, if they would all run a native kernel."""
+    has_both = op._body("python") and op._body_for(NUMPY.name, attrs, "native")
+    return {PYTHON_COLUMN: op.on(NUMPY.name, kernel="python")} if has_both else {}
 
 
 def duration(seconds: float) -> str:
@@ -123,9 +156,12 @@ def side_by_side(
     done: Sequence[Run],
     inferred: Sequence[TensorSpec] = (),
 ) -> Table:
-    """A column for each run. The first that succeeded is what the others are held against."""
+    """A column for each run. They are held against the Python kernel's, or else the first."""
     rows: list[list[Cell]] = []
-    reference = next((each for each in done if not each.error), None)
+    succeeded = [each for each in done if not each.error]
+    reference = min(succeeded, key=lambda each: each.label != PYTHON_COLUMN, default=None)
+    runners = [Text(e.ran, "warn" if e.ran.endswith(_NOT_STOCK) else "muted") for e in done]
+    rows.append([Text("ran", "muted"), "", *runners])
     if any(each.error for each in done):
         errors = [Text(error_in_place(e.error), "bad") if e.error else "" for e in done]
         rows.append([Text("error", "bad"), "", *errors])
@@ -190,9 +226,13 @@ class Results(Drawn, dict[str, Any]):
         self, op: Op, inputs: Sequence[Array], attrs: Mapping[str, Any], done: Sequence[Run]
     ) -> None:
         super().__init__(
-            {each.label: op._caller.result(each.outputs, attrs) for each in done if not each.error}
+            {
+                each.label: op._caller.result(each.outputs, attrs)
+                for each in done
+                if not each.error and each.label != PYTHON_COLUMN
+            }
         )
-        untimed = [Run(each.label, each.outputs, each.error) for each in done]
+        untimed = [replace(each, seconds=None) for each in done]
         table = side_by_side(slot_names(op.spec.outputs, attrs), inputs, untimed)
         self._card = Card(op.name, [table])
 

@@ -20,6 +20,7 @@ from tfkit._errors import ArgumentError, BuildError, NotFoundError, RefusedError
 from tfkit._ops import origins
 from tfkit._ops.arguments import Caller
 from tfkit._ops.bodies import KINDS, Body, Decomposition, NativeBody, Source, compiled
+from tfkit._ops.bundled.coverage import bundled_takes
 from tfkit._ops.card import op_card
 from tfkit._ops.definition import Definition, loading_bundled
 from tfkit._ops.infer_shapes import OwnShapes
@@ -491,7 +492,12 @@ class BoundOp:
                 self._runners[key] = self._prepare(target, attrs)
             return self._runners[key]
 
+    def _is_left_to_tensorflow(self, attrs: Mapping[str, Any]) -> bool:
+        return self.op._is_bundled and not self.op._is_new and not bundled_takes(self.op, attrs)
+
     def _prepare(self, target: Target, attrs: Mapping[str, Any]) -> Runner:
+        if self.runtime == "litert" and self.kernel is None and self._is_left_to_tensorflow(attrs):
+            target = self.op._tensorflow
         if self.runtime == "litert" and target.slot is None:
             import_tensorflow()
             from tfkit._runtimes.litert import converted_op

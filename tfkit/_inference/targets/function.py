@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfkit._errors import ArgumentError, InferenceError
 from tfkit._inference.program import Program
+from tfkit._inference.targets import failed_trace
 from tfkit._inference.targets.graph import tensor_of
 from tfkit._inference.targets.inlining import read_graph
 from tfkit._inference.targets.inputs import as_input, by_name, given_fact, is_spec
@@ -42,7 +43,11 @@ def function_program(
             args = [_keras_inputs(function)]
         function = tf.function(function)
     if concrete is None and getattr(function, "input_signature", None) is not None:
-        concrete = function.get_concrete_function()
+        try:
+            concrete = function.get_concrete_function()
+        except ValueError:
+            specs = (*args, *function.input_signature[len(args) :]) if not kwargs else args
+            return _traced_program(tf.function(function.python_function), specs, kwargs, edits)
     if concrete is None and not args and not kwargs:
         saved = list(getattr(function, "concrete_functions", ()))  # of a function that was loaded
         concrete = saved[0] if len(saved) == 1 else None
@@ -136,7 +141,8 @@ def _traced_program(
         positional = [as_specs(value, stem, told) for value, stem in zip(args, stems, strict=False)]
         keywords = {stem: as_specs(value, stem, told) for stem, value in kwargs.items()}
         try:
-            concrete = function.get_concrete_function(*positional, **keywords)
+            with failed_trace.whole_tracebacks():
+                concrete = function.get_concrete_function(*positional, **keywords)
         except (ValueError, TypeError, tf.errors.OpError) as error:
             if refusal is None:
                 refusal = InferenceError(f"{title} cannot be traced with these specs: {error}")
@@ -145,5 +151,26 @@ def _traced_program(
             program = _program(concrete, given)
             program.refusal = refusal
             return program
-    assert refusal is not None
-    raise refusal
+    assert refusal is not None and refusal.__cause__ is not None
+    if (failed := failed_trace.recover(refusal.__cause__)) is None:
+        raise refusal
+    program = _failed_program(title, failed, given)
+    program.refusal = refusal
+    return program
+
+
+def _failed_program(
+    title: str, failed: failed_trace.FailedTrace, given: Mapping[str, Any]
+) -> Program:
+    graph = failed.graph.as_graph_def(add_shapes=True)
+    graph.node.append(failed.node)
+    program = read_graph(title, graph)
+    program.trace = lambda function, node: (
+        failed.place if node == failed.node.name else source_line(failed.graph, function, node)
+    )
+    is_outermost = not failed.graph.outer_graph.building_function
+    for node in graph.node if is_outermost else ():
+        name = node.attr["_user_specified_name"].s.decode() if node.op == "Placeholder" else ""
+        if name in given:
+            program.inputs[name] = as_input(tensor_of(program, f"{node.name}:0"), given[name])
+    return program

@@ -21,6 +21,8 @@ WHOLE_UP_TO = 2_000_000  # elements; more are sampled
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 720, 64, 16, 24, 22
 _COLUMNS = _WIDTH - _LEFT - _RIGHT
 _ROWS = 256
+_NARROWEST = 620  # pixels; in less room a picture scrolls, since its labels would be too small
+_LONGEST_SIDE = 8  # times the other; the cells of a longer matrix are not drawn square
 _RUN = 512  # neighbours that are read for one column of a sampled line
 _BINS = 64
 _MOST_RINGS = 8
@@ -37,9 +39,11 @@ def special(values: Array) -> dict[str, Array]:
     return {"NaN": np.isnan(values), "+inf": values == np.inf, "-inf": values == -np.inf}
 
 
-def _range(arrays: Sequence[Array]) -> tuple[float, float]:
+def _range(arrays: Sequence[Array], precision: float = 0) -> tuple[float, float]:
+    """It is a single value if the values differ by no more than `precision` of their size."""
     finite = np.concatenate([array[np.isfinite(array)] for array in arrays])
-    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    return (high, high) if high / 2 - low / 2 <= precision * abs(high) else (low, high)
 
 
 def _fraction(values: Any, low: float, high: float) -> Any:
@@ -68,9 +72,10 @@ class Frame:
     height: int
     across: tuple[float, float]
     down: tuple[float, float]
+    width: int = _COLUMNS  # between the axes
 
     def x(self, values: Any) -> Any:
-        return _LEFT + _COLUMNS * _fraction(values, *self.across)
+        return _LEFT + self.width * _fraction(values, *self.across)
 
     def y(self, values: Any) -> Any:
         return self.bottom - (self.bottom - _TOP) * _fraction(values, *self.down)
@@ -87,7 +92,8 @@ class Frame:
         grid: bool = True,
         y_label: Callable[[float], str] | None = None,
     ) -> Iterator[str]:
-        for value, words in _ticks(*self.across, is_whole=whole_x).items():
+        ticks = [*_ticks(*self.across, is_whole=whole_x).items()]
+        for value, words in ticks[:: 1 + 200 // self.width]:
             x = self.x(value)
             anchor = "end" if x + 3.3 * len(words) > _WIDTH else "middle"
             yield svg.text(x, self.height - 6, words, anchor, opacity="0.7")
@@ -99,7 +105,7 @@ class Frame:
                 yield svg.tag("path", d=f"M{_LEFT} {y:.1f}h{_COLUMNS}", stroke="#8883")
 
     def picture(self, label: str, children: Sequence[str], *, can_shrink: bool = True) -> str:
-        style = "max-width:100%;height:auto" if can_shrink else ""
+        style = f"max-width:100%;min-width:{_NARROWEST}px;height:auto" if can_shrink else ""
         return svg.picture(_WIDTH, self.height, label, children, style)
 
 
@@ -121,23 +127,65 @@ class Trace:
     marks: Mapping[str, Array]
 
 
-def trace(vector: Array, read: Reader = as_floats) -> Trace:
+def _extremes(values: Array, hidden: Array | None, edges: Sequence[Array]) -> dict[str, Array]:
+    """For each block: its least and its greatest finite value, and what else it holds."""
+    marks = special(values)
+    is_shown = np.isfinite(values)
+    if hidden is not None:
+        marks, is_shown = {k: mask & ~hidden for k, mask in marks.items()}, is_shown & ~hidden
+    finite = values if is_shown.all() else np.where(is_shown, values, np.nan)
+    found = {"low": (np.fmin, finite), "high": (np.fmax, finite)}
+    found |= {name: (np.logical_or, mask) for name, mask in marks.items() if mask.any()}  # type: ignore[misc]
+    reduced = {}
+    for name, (ufunc, array) in found.items():
+        for axis in reversed(range(len(edges))):
+            array = ufunc.reduceat(array, edges[axis], axis)
+        reduced[name] = array
+    return reduced
+
+
+def _blocks(
+    array: Array, read: Reader, hidden: Array | None, edges: Sequence[Array]
+) -> dict[str, Array]:
+    """`_extremes` of an array of any size, read a band of blocks at a time."""
+    count = min(math.ceil(array.size / WHOLE_UP_TO), len(edges[0]))
+    bounds = [*edges[0], len(array)]
+    bands = []
+    for band in np.array_split(np.arange(len(edges[0])), count):
+        span = slice(bounds[band[0]], bounds[band[-1] + 1])
+        starts = [edges[0][band] - span.start, *edges[1:]]
+        bands.append(_extremes(read(array[span]), None if hidden is None else hidden[span], starts))
+    return {
+        name: np.concatenate([b.get(name, np.zeros(b["low"].shape, bool)) for b in bands])
+        for name in dict.fromkeys(name for band in bands for name in band)
+    }
+
+
+def _starts(size: int, most: int) -> Array:
+    return np.arange(min(size, most)) * size // min(size, most)
+
+
+def trace(
+    vector: Array,
+    read: Reader = as_floats,
+    hidden: Array | None = None,
+    *,
+    is_sampled: bool | None = None,
+) -> Trace:
     size = len(vector)
-    starts = edges = np.arange(min(size, _COLUMNS)) * size // min(size, _COLUMNS)
-    if size > WHOLE_UP_TO:
-        vector = vector[(starts[:, None] + np.arange(_RUN)).ravel()]
+    starts = edges = _starts(size, _COLUMNS)
+    if size > WHOLE_UP_TO and is_sampled is not False:
+        taken = (starts[:, None] + np.arange(_RUN)).ravel()
+        vector, hidden = vector[taken], None if hidden is None else hidden[taken]
         edges = np.arange(_COLUMNS) * _RUN
-    values = read(vector)
-    finite = np.where(np.isfinite(values), values, np.nan)
-    marks = {name: np.logical_or.reduceat(mask, edges) for name, mask in special(values).items()}
-    low, high = np.fmin.reduceat(finite, edges), np.fmax.reduceat(finite, edges)
-    return Trace(size, starts, low, high, {k: mask for k, mask in marks.items() if mask.any()})
+    found = _blocks(vector, read, hidden, [edges])
+    return Trace(size, starts, found.pop("low"), found.pop("high"), found)
 
 
-def line_plot(traces: Mapping[str, Trace], height: int = 240) -> str:
+def line_plot(traces: Mapping[str, Trace], height: int = 240, *, precision: float = 0) -> str:
     """The last trace stands out. A legend is drawn for those with names."""
     last = list(traces.values())[-1]
-    down = _range([a for each in traces.values() for a in (each.low, each.high)])
+    down = _range([a for each in traces.values() for a in (each.low, each.high)], precision)
     frame = Frame(height, (0, last.size - 1), down)
     children = list(frame.axes(whole_x=True, whole_y=False))
     colours = {name: svg.BLUE if each is last else "#999" for name, each in traces.items()}
@@ -187,31 +235,46 @@ def histogram(values: Array, *, is_whole: bool) -> str:
     return frame.picture("histogram", children)
 
 
-def heat_map(matrix: Array, read: Reader = as_floats) -> str:
-    """A pixel shows the first element of its block, or a mark if any in it is not finite."""
-    rows, columns = (
-        np.arange(min(size, most)) * size // min(size, most)
-        for size, most in zip(matrix.shape, (_ROWS, _COLUMNS // 2), strict=True)
-    )
-    values = read(matrix[np.ix_(rows, columns)])
-    low, high = _range([values])
-    marks = special(values)
-    if values.size < matrix.size <= WHOLE_UP_TO:
-        any_in = np.logical_or.reduceat
-        found = special(read(matrix)).items()
-        marks = {k: any_in(any_in(m, columns, 1), rows, 0) for k, m in found if m.any()}
-    marks = {name: mask for name, mask in marks.items() if mask.any()}
-    pixels = _colours(_fraction(np.where(np.isfinite(values), values, low), low, high))
+def _matrix_frame(shape: Sequence[int]) -> Frame:
+    """Its cells are square, unless that would leave a sliver."""
+    rows, columns = shape[:2]
+    side = min(_ROWS / rows, _COLUMNS / columns, 32)
+    height, width = round(rows * side), round(columns * side)
+    if max(rows, columns) > _LONGEST_SIDE * min(rows, columns):
+        height, width = min(_ROWS, 32 * rows), min(_COLUMNS, 32 * columns)
+    return Frame(height + _TOP + _BOTTOM, (-0.5, columns - 0.5), (rows - 0.5, -0.5), width)
+
+
+def heat_map(
+    matrix: Array,
+    read: Reader = as_floats,
+    hidden: Array | None = None,
+    precision: float = 0,
+    *,
+    is_sampled: bool = False,
+) -> str:
+    """A pixel shows the value in its block that is furthest from the usual, so none is lost."""
+    frame = _matrix_frame(matrix.shape)
+    inner = frame.bottom - _TOP
+    if is_sampled:
+        taken = np.ix_(*(_starts(size, 1024) for size in matrix.shape))
+        matrix, hidden = matrix[taken], None if hidden is None else hidden[taken]
+    edges = [*map(_starts, matrix.shape, (inner, min(frame.width, _COLUMNS // 2)))]
+    marks = _blocks(matrix, read, hidden, edges)
+    least, greatest = marks.pop("low"), marks.pop("high")
+    low, high = _range([least, greatest], precision)
+    is_empty = np.isnan(least)
+    usual = 0 if is_empty.all() else np.median((least / 2 + greatest / 2)[~is_empty])
+    values = np.where(greatest / 2 - usual / 2 >= usual / 2 - least / 2, greatest, least)
+    pixels = _colours(_fraction(np.where(is_empty, low, values), low, high))
+    pixels[is_empty] = 153  # masked
     for name, mask in marks.items():
         pixels[mask] = tuple(bytes.fromhex(_MARKS[name][1:]))
-    inner = min(_ROWS, 32 * len(rows))
-    bounds = [size - 0.5 for size in matrix.shape]
-    frame = Frame(inner + _TOP + _BOTTOM, (-0.5, bounds[1]), (bounds[0], -0.5))
-    ramp_at = _WIDTH - _RIGHT - 190
+    ramp_at = 400
     children = [
         *frame.axes(whole_x=True, whole_y=True, grid=False),
-        _image(pixels, _LEFT, _TOP, _COLUMNS, inner),
-        *_rings(marks, inner),
+        _image(pixels, _LEFT, _TOP, frame.width, inner),
+        *_rings(marks, frame.width, inner),
         *legend({name: _MARKS[name] for name in marks}),
         svg.text(ramp_at - 6, 14, f"{low:.4g}", "end"),
         _image(_colours(np.linspace(0, 1, 60)[None]), ramp_at, 5, 120, 10),
@@ -220,12 +283,30 @@ def heat_map(matrix: Array, read: Reader = as_floats) -> str:
     return frame.picture("heat map", children)
 
 
-def _rings(marks: Mapping[str, Array], height: int) -> Iterator[str]:
+def colour_image(image: Array) -> str:
+    """Rows, columns, and red, green and blue. White is 1, 255 or the greatest value."""
+    frame = _matrix_frame(image.shape)
+    size = frame.width, frame.bottom - _TOP
+    rows, columns = map(_starts, image.shape[:2], (2 * size[1], 2 * size[0]))
+    values = as_floats(image[np.ix_(rows, columns)][..., :3])
+    low, high = _range([values])
+    black = min(low, 0)
+    white = high if low < 0 or high > 255 else 1 if high <= 1 and image.dtype.kind == "f" else 255
+    pixels = np.nan_to_num(255 * _fraction(values, black, white)).clip(0, 255).astype(np.uint8)
+    children = [
+        *frame.axes(whole_x=True, whole_y=True, grid=False),
+        _image(pixels, _LEFT, _TOP, *size),
+        svg.text(_LEFT, 14, f"black is {black:.4g}, white is {white:.4g}", "start"),
+    ]
+    return frame.picture("colour image", children)
+
+
+def _rings(marks: Mapping[str, Array], width: int, height: int) -> Iterator[str]:
     """A few marked pixels would be overlooked."""
     for name, mask in marks.items():
         if mask.sum() <= _MOST_RINGS:
             for down, across in (np.argwhere(mask) + 0.5) / mask.shape:
-                place = {"cx": _LEFT + across * _COLUMNS, "cy": _TOP + down * height, "r": 7}
+                place = {"cx": _LEFT + across * width, "cy": _TOP + down * height, "r": 7}
                 yield svg.tag("circle", fill="none", stroke=_MARKS[name], stroke_width=2, **place)
 
 

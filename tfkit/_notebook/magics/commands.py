@@ -6,7 +6,7 @@ import inspect
 import re
 import shlex
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -63,6 +63,8 @@ class Call:
             return eval(source, self.variables)
         except Exception as error:
             reason = error.msg if isinstance(error, SyntaxError) else error
+            if isinstance(error, NameError) and source.isidentifier():
+                reason = f"{reason}; if it is text, put it in quotes: {source!r}"
             raise ArgumentError(f"in {source!r}: {type(error).__name__}: {reason}") from None
 
     def evaluate_named(self, line: Line) -> dict[str, Any]:
@@ -85,10 +87,13 @@ class Call:
 
 def run(magic: str, help_text: str, shell: Any, text: str, local_ns: Any, *rest: Any) -> Any:
     """Runs a magic. Only an exception from the user's own kernel keeps its traceback."""
-    if text.strip() in ("-h", "--help"):
+    if re.search(r"^\s*-h\s*$|(^|\s)--help\s*$", text):
         return print(help_text)
     try:
         return _COMMANDS[magic](Call(shell, text, {**shell.user_ns, **(local_ns or {})}), *rest)
+    except KeyboardInterrupt as error:
+        error._render_traceback_ = lambda: ["Stopped."]  # type: ignore[attr-defined]
+        raise
     except _LineError as error:
         usage = next(line for line in help_text.splitlines() if line.startswith("Usage:"))
         raise UsageError(f"{error}\n{usage}") from None
@@ -116,6 +121,8 @@ def _ops(call: Call) -> Any:
 
 
 def _run_op(call: Call) -> Any:
+    spaced = r"(--on[ =]+)(\w+(?: *, *\w+)+)"
+    call = replace(call, text=re.sub(spaced, lambda m: m[1] + m[2].replace(" ", ""), call.text))
     line = call.parse({"--on": True, "--kernel": True, "--time": False})
     op = call.op(line.positional[0])
     args, named = [call.evaluate(word) for word in line.positional[1:]], call.evaluate_named(line)
@@ -125,16 +132,19 @@ def _run_op(call: Call) -> Any:
     named.pop("name", None)
     inputs, attrs = op._caller.bind(args, named)
     is_timed = "--time" in line.options
+    is_table = len(asked) > 1 or asked == ["all"]
+    columns = {runtime: op.on(runtime, kernel=kernel) for runtime in runtimes}
+    columns |= runs.with_python_kernel(op, attrs) if is_table and not kernel else {}
     done = [
-        runs.run(bound, inputs, attrs, seconds=0.2 * is_timed)
-        for bound in [op.on(runtime, kernel=kernel) for runtime in runtimes]
+        replace(runs.run(bound, inputs, attrs, seconds=0.2 * is_timed), label=label)
+        for label, bound in columns.items()
     ]
-    if done[0].error and all(each.error for each in done):
+    if done[0].error and all(each.error for each in done[: len(runtimes)]):
         raise done[0].error
     if is_timed:
         display(Note(Card(op.name, [runs.timing_table(done)], "one call, from NumPy to NumPy")))
     results = runs.Results(op, inputs, attrs, done)
-    return results if len(asked) > 1 or asked == ["all"] else results[asked[0]]
+    return results if is_table else results[asked[0]]
 
 
 def _kernel(call: Call, cell: str | None) -> None:

@@ -17,7 +17,7 @@ from tfkit._arrays.tensor_spec import MAX_RANK
 from tfkit._checking.samples.values import edge_values, fill
 from tfkit._core.views.view import TensorView
 from tfkit._errors import ArgumentError
-from tfkit._notebook.panels.panel import field, show, variables
+from tfkit._notebook.panels.panel import NothingTypedError, field, show, variables
 from tfkit._runtimes.tensorflow.tensors import is_tensorflow
 
 MOST_ELEMENTS = 10_000_000  # in one generated input
@@ -135,6 +135,8 @@ class InputControls:
         return self.source.value == TYPED or bool(self.variable)
 
     def given(self) -> Any:
+        if not self.variable and not self.typed.value.strip():
+            raise NothingTypedError(f"Type the values of {self.name}, and press Enter.")
         if not self.variable:
             return literal(self.typed.value, f"the values of {self.name}")
         if self.variable not in (known := variables()):

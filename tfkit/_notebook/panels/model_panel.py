@@ -39,7 +39,9 @@ from tfkit._notebook.panels.panel import (
     replace_children,
     row,
     show,
+    variables,
 )
+from tfkit._notebook.panels.tensor_data import fingerprint
 from tfkit._notebook.panels.tensor_panel import TensorPanel
 from tfkit._notebook.panels.trace_panel import TracePanel
 from tfkit._notebook.runs import duration, error_in_place
@@ -67,6 +69,9 @@ class ModelPanel(Panel):
         self._run = button("Run", lambda: self._refresh(self._outcome), button_style="primary")
         self._output = field(widgets.Dropdown, "inspect", 200)
         self._inputs: dict[str, InputControls] = {}
+        self._forms: dict[str, tuple[dict[str, InputControls], Any]] = {}  # by signature
+        self._variables_then: list[object] = []
+        self._views: dict[str, list[Any]] = {}  # how each output was last shown
         self._outputs: dict[str, Any] = {}
         self._chosen: str | None = None
         self._ports, self._needs = widgets.HTML(), widgets.HTML()
@@ -98,10 +103,17 @@ class ModelPanel(Panel):
     def _signature(self) -> Signature:
         return self._model.signatures[self._key.value]
 
-    def _after_cell(self, result: object = None) -> None:
+    def _after_cell(self) -> None:
         names = tensor_variables()
-        for controls in self._inputs.values():
-            controls.list_variables(names)
+        with self._paused():
+            for controls in self._inputs.values():
+                controls.list_variables(names)
+        if self._ran_on is not None and self._variables_now() != self._variables_then:
+            self._outdate(None)
+
+    def _variables_now(self) -> list[object]:
+        known = variables()
+        return [fingerprint(known.get(c.variable)) for c in self._inputs.values() if c.variable]
 
     def _draw(self) -> Sequence[Piece]:
         self._show_outputs({})
@@ -110,10 +122,17 @@ class ModelPanel(Panel):
             return []
         info = self._signature._info
         self._ports.value = html(signature_parts(info))
-        self._inputs = {port.spec.name: self._controls(port) for port in info.inputs}
-        replace_children(self._fields, [row(each.all) for each in self._inputs.values()])
-        for control in (control for each in self._inputs.values() for control in each.all):
-            control.observe(self._outdate, "value")
+        if self._key.value not in self._forms:
+            inputs = {port.spec.name: self._controls(port) for port in info.inputs}
+            for control in (control for each in inputs.values() for control in each.all):
+                control.observe(self._outdate, "value")
+            self._forms[self._key.value] = inputs, row([row(each.all) for each in inputs.values()])
+            self._fields.children += (self._forms[self._key.value][1],)
+        for key, (_, form) in self._forms.items():
+            show(form, key == self._key.value)
+        self._inputs = self._forms[self._key.value][0]
+        for controls in self._inputs.values():
+            controls.list_variables(tensor_variables())
         return []
 
     def _outdate(self, change: object) -> None:
@@ -131,7 +150,7 @@ class ModelPanel(Panel):
         spec, info = port.spec, self._signature._info
         is_example = spec.name in info.examples and FileRun(self._signature)._features
         others = [DEFAULT] * port.optional + [_EXAMPLES] * bool(is_example)
-        sizes = (1,) if spec.shape is None else spec.shape
+        sizes = spec.shape or ()
         shape = [size if isinstance(size, int) else 1 for size in sizes]
         controls = InputControls(spec.name, shape, others)
         roles = {part: role for c in info.composite_inputs for part, role in c.parts.items()}
@@ -153,9 +172,10 @@ class ModelPanel(Panel):
 
     def _outcome(self) -> Sequence[Piece]:
         self._show_outputs({})
-        self._result.value = html([Text("Running ...", "muted")])
+        self._variables_then = self._variables_now()
         notes: list[str] = []
-        inputs = self._loaded(notes) if self._file.value.strip() else self._filled()
+        has_file = self._file.value.strip() and self._inputs
+        inputs = self._loaded(notes) if has_file else self._filled()
         if self._signature._backend.format == "SavedModel":
             import_tensorflow()
         start = time.perf_counter()
@@ -173,7 +193,14 @@ class ModelPanel(Panel):
         ]
         if len(outputs) > len(rows):
             notes.insert(0, f"{len(outputs) - len(rows):,} more outputs can be inspected below.")
-        return [Table(("output", "type", "values"), rows), *(Text(n, "muted") for n in notes)]
+        given = [
+            (name, spec_text(array), Code(preview(array, 70)))
+            for name, value in itertools.islice(inputs.items(), _MOST_OUTPUTS)
+            if isinstance(array := value, np.ndarray)
+        ]
+        shown = [Section("Inputs", [Table(("", "", ""), given)], folded=True)] if given else []
+        outcome = Table(("output", "type", "values"), rows)
+        return [outcome, *shown, *(Text(note, "muted") for note in notes)]
 
     def _look_inside(self, make: Callable[[], Any]) -> None:
         """Puts a widget about the last run in the inspector's place."""
@@ -186,6 +213,7 @@ class ModelPanel(Panel):
             except Exception as error:
                 made = widgets.HTML(html([Text(error_in_place(error), "bad")]))
             replace_children(self._inspector, [made])
+        self._update_stills()
 
     def _trace(self) -> Panel:
         return TracePanel(self._signature.trace(self._ran_on))
@@ -245,8 +273,12 @@ class ModelPanel(Panel):
         self._inspect()
 
     def _inspect(self) -> None:
-        name = self._output.value
-        shown = [TensorPanel(self._outputs[name], name)] if name in self._outputs else []
+        for old in self._inspector.children:
+            if isinstance(old, TensorPanel):
+                self._views[old.title] = old.view
+        name, shown = self._output.value, []
+        if name in self._outputs:
+            shown = [TensorPanel(self._outputs[name], name, self._views.get(name, ()))]
         replace_children(self._inspector, shown)
 
 

@@ -31,7 +31,7 @@ from tfkit._notebook.panels.input_controls import (
     shape_text,
     tensor_variables,
 )
-from tfkit._notebook.panels.panel import Panel, Piece, button, checkbox, field, row, show, variables
+from tfkit._notebook.panels.panel import Panel, Piece, button, checkbox, field, row, variables
 from tfkit._ops import registry
 from tfkit._ops.op import BoundOp, Op
 from tfkit._runtimes.stderr import without_chatter
@@ -42,7 +42,6 @@ from tfkit._spec.shape_rule import Item, Symbol
 _TIMING = 0.004  # seconds for each runtime
 _LONGEST_LIST = 256
 _LARGEST_CONSTANT = 256  # elements; shape functions read only small inputs
-_PYTHON = "numpy, Python kernel"
 
 
 class OpPanel(Panel):
@@ -115,13 +114,13 @@ class OpPanel(Panel):
         for pattern in (*list(PATTERNS)[:-2], "random"):
             for controls in free:
                 controls.source.value = pattern
-            with contextlib.suppress(Error), np.errstate(all="ignore"):
+            with contextlib.suppress(Error), np.errstate(all="ignore"), runs.muted():
                 done = op_worker.run(bound, self._sample())
                 floats = [array for array in done.outputs if array.dtype.kind == "f"]
                 if not done.error and all(np.isfinite(array).all() for array in floats):
                     return
 
-    def _after_cell(self, result: object = None) -> None:
+    def _after_cell(self) -> None:
         """Runs again if the cell gave the op a new kernel, or a chosen variable a new value."""
         names = tensor_variables()
         with self._paused():
@@ -137,7 +136,6 @@ class OpPanel(Panel):
 
     def _draw(self) -> Sequence[Piece]:
         self._followed = self._sources()
-        show(self._run, not self._live.value or self._op.spec.is_stateful)
         if self._live.value:
             return self._outcome()
         return [Text("Press Run to call the op.", "muted"), _inputs(self._op, self._sample())]
@@ -161,10 +159,7 @@ class OpPanel(Panel):
     def _columns(self, attrs: Mapping[str, Any]) -> dict[str, BoundOp]:
         op = self._op
         columns = {name: op.on(name) for name, box in self._runtimes.items() if box.value}
-        has_both = op._body("python") and op._body_for("numpy", attrs, "native")
-        if has_both and "numpy" in columns:
-            columns[_PYTHON] = op.on("numpy", kernel="python")
-        return columns
+        return columns | (runs.with_python_kernel(op, attrs) if columns else {})
 
     def _sample(self) -> Sample:
         space = self._space
@@ -215,6 +210,9 @@ class OpPanel(Panel):
             if name in bound:
                 is_run = self._space.symbols[name].is_run
                 control.value = shape_text(bound[name]) if is_run else bound[name][0]
+        for name, control in self._sizes.items():
+            if isinstance(control.value, int) and control.value < 0:
+                raise ArgumentError(f"the size {name} must be 0 or more, not {control.value}")
         return {n: parse_shape(str(c.value), f"the size {n}") for n, c in self._sizes.items()}
 
 

@@ -9,10 +9,13 @@ from typing import Any
 
 import ipywidgets as widgets
 from IPython.core.getipython import get_ipython
+from IPython.display import display
 
 from tfkit._display import Card, Cell, Part, Text, to_text
 from tfkit._display.html import STYLE, markup
 from tfkit._display.parts import printable
+from tfkit._errors import Error
+from tfkit._notebook.panels.still import still
 from tfkit._notebook.runs import error_in_place
 
 _STYLE = """<style>
@@ -29,6 +32,9 @@ font-size:12px;line-height:20px;opacity:.75}
 flex:none}
 .tfkit-panel .tk-field>select{appearance:auto;background-image:none;padding-right:0}
 .tfkit-panel .widget-hslider .widget-readout{text-align:left}
+.tfkit-panel .tk-busy{animation:tk-busy 0s .15s forwards}
+.tfkit-panel .tk-busy::before{content:"Running ...";position:absolute;right:8px;font-weight:600}
+@keyframes tk-busy{to{filter:grayscale(1);opacity:.35}}
 .tfkit-panel .tk-overlay{display:grid;overflow-x:auto}
 .tfkit-panel .tk-overlay>*{grid-area:1/1;margin:0}
 .tfkit-panel button.tk-hit.jupyter-button{background:none;color:transparent;border-radius:6px}
@@ -36,6 +42,10 @@ flex:none}
 </style>"""
 
 Piece = Part | str  # a description, or the SVG of a picture
+
+
+class NothingTypedError(Error):
+    """The user has a step left to take, and has made no mistake."""
 
 
 def variables() -> dict[str, Any]:
@@ -104,12 +114,16 @@ class Panel(widgets.VBox):  # type: ignore[misc]
     _shell: Any = None  # the one whose cells it follows
 
     def __init__(self, title: str, subtitle: Cell = "") -> None:
-        super().__init__()
+        super().__init__(_view_count=0)  # the browser then counts the places that show it
         self.add_class("tfkit-panel")
         self._head = widgets.HTML().add_class("tk-head")
         self._result = widgets.HTML()
         self._pieces: Sequence[Piece] = ()
         self._is_paused = False
+        self._stills: list[Any] = []
+        self._showing_cell: str | None = None
+        self._is_gone = False
+        self.observe(lambda change: setattr(self, "_is_gone", change.new < 1), "_view_count")
         self._lock = threading.RLock()  # JupyterLab sends changes on a thread of their own
         self._set_title(title, subtitle)
 
@@ -125,11 +139,26 @@ class Panel(widgets.VBox):  # type: ignore[misc]
         with self._paused() as was_paused:
             if was_paused:
                 return
+            self._result.add_class("tk-busy")
             try:
                 self._pieces = (draw or self._draw)()
+            except KeyboardInterrupt:
+                self._pieces = [Text("Stopped.", "warn")]
+            except NothingTypedError as error:
+                self._pieces = [Text(str(error), "muted")]
             except Exception as error:
                 self._pieces = [Text(error_in_place(error), "bad")]
-            self._result.value = html(self._pieces)
+            with self._result.hold_sync():
+                self._result.value = html(self._pieces)
+                self._result.remove_class("tk-busy")
+            self._update_stills()
+
+    def _update_stills(self) -> None:
+        for handle in self._stills:
+            handle.update(self._still_bundle(), raw=True)
+
+    def _still_bundle(self) -> dict[str, str]:
+        return {"text/plain": repr(self), "text/html": still(self, follows_widget=True)}
 
     def _watch(self, *controls: Any) -> None:
         for control in controls:
@@ -146,17 +175,27 @@ class Panel(widgets.VBox):  # type: ignore[misc]
                 self._is_paused = was_paused
 
     def _follow_cells(self) -> None:
-        """Has `_after_cell` called whenever the notebook has run a cell."""
-        self._shell = get_ipython()
-        if self._shell:
-            self._shell.events.register("post_run_cell", self._after_cell)
+        """Has `_after_cell` called whenever the notebook has run a cell, while it is on show."""
+        if self._shell is None and (shell := get_ipython()):
+            self._shell = shell
+            shell.events.register("post_run_cell", self._cell_has_run)
 
-    def _after_cell(self, result: object = None) -> None:
-        raise NotImplementedError
+    def _cell_has_run(self, result: Any = None) -> None:
+        info = getattr(result, "info", None)
+        cell = info and (info.cell_id or info.raw_cell)
+        if self._showing_cell == "":  # this cell has just shown it
+            self._showing_cell = cell
+        elif cell and cell == self._showing_cell:
+            self._is_gone = True  # running a cell again takes its old outputs away
+        if not self._is_gone:
+            self._after_cell()
+
+    def _after_cell(self) -> None:
+        """Catches up with the notebook's variables."""
 
     def close(self) -> None:
         if self._shell:
-            self._shell.events.unregister("post_run_cell", self._after_cell)
+            self._shell.events.unregister("post_run_cell", self._cell_has_run)
             self._shell = None
         if self.comm is not None:
             for child in self.children:
@@ -168,7 +207,15 @@ class Panel(widgets.VBox):  # type: ignore[misc]
         return to_text(Card(self._title.title, parts, self._title.subtitle))
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        """Where widgets are not drawn, as in an exported notebook, the first result is."""
-        still = STYLE + html([self._title, *self._pieces])
         bundle = super()._repr_mimebundle_(**options) or {}
-        return {**bundle, "text/plain": repr(self), "text/html": still}
+        return {**bundle, "text/plain": repr(self), "text/html": still(self)}
+
+    def _ipython_display_(self) -> None:
+        """In Jupyter it is followed by a still, which is kept up to date and saved."""
+        self._showing_cell, self._is_gone = "", False
+        self._follow_cells()
+        if not hasattr(get_ipython(), "kernel"):
+            display(self._repr_mimebundle_(), raw=True)
+            return
+        display({**self._repr_mimebundle_(), "text/html": "<span></span>"}, raw=True)
+        self._stills.append(display(self._still_bundle(), raw=True, display_id=True))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import math
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -22,12 +24,32 @@ _STRINGS_WHOLE_UP_TO = 50_000  # also the size of a sample of strings
 _CHUNK = 1 << 18
 
 
+def _held(source: Any) -> Any:
+    if isinstance(source, np.ndarray):
+        return np.asarray(source)
+    if isinstance(source, list | tuple | float | int):
+        with contextlib.suppress(ValueError):  # it is not rectangular
+            if (array := np.asarray(source)).dtype.kind in "biufc":  # with all of their digits
+                return array
+    return view_or_copy(source)
+
+
+def fingerprint(source: Any) -> object:
+    """Differs once the values of a sample have changed."""
+    try:
+        data = TensorData(source)
+    except ArgumentError:
+        return id(source)
+    sample = data.sample()
+    return data.shape, zlib.crc32(
+        repr(sample.tolist()).encode() if data.is_text else sample.tobytes()
+    )
+
+
 class TensorData:
     def __init__(self, source: Any) -> None:
         try:
-            held: Any = (
-                np.asarray(source) if isinstance(source, np.ndarray) else view_or_copy(source)
-            )
+            held: Any = _held(source)
         except ArgumentError as error:
             raise ArgumentError(
                 f"explore takes an op, a tensor, an inference or a model: {error}"
@@ -35,6 +57,8 @@ class TensorData:
         if not (dtype := dtypes.find(held.dtype)):
             raise ArgumentError(f"no tensor has the dtype {held.dtype}; convert it with astype")
         self.dtype = dtype
+        is_masked = isinstance(source, np.ma.MaskedArray) and np.ma.is_masked(source)
+        self.mask: Array | None = np.ma.getmaskarray(source) if is_masked else None
         self.shape: tuple[int, ...] = held.shape
         self.size: int = held.size
         self.is_text = dtype is dtypes.STRING
@@ -54,26 +78,54 @@ class TensorData:
         )
 
     def sample(self) -> Array:
-        """Every element, or one from each of many equal stretches."""
+        """Every element, or one from each of many equal stretches. Masked ones are left out."""
+        if self.mask is not None and not self.is_sampled:
+            return self.take(np.flatnonzero(~self.mask))
         if not self.is_sampled:
             return self.take(np.arange(self.size)) if self.is_text else self.array.reshape(-1)
         count = _STRINGS_WHOLE_UP_TO if self.is_text else _SAMPLE
         edges = np.linspace(0, self.size, count + 1).astype(np.int64)
-        return self.take(np.random.default_rng(0).integers(edges[:-1], edges[1:]))
+        positions = np.random.default_rng(0).integers(edges[:-1], edges[1:])
+        return self.take(positions if self.mask is None else positions[~self.mask.flat[positions]])
+
+    def offset(self) -> int:
+        """What to take from integers before they become floats, which have too few digits."""
+        if self.dtype._kind not in "iu" or self.dtype._itemsize < 8 or not self.size:
+            return 0
+        sample = self.sample()
+        low, high = (int(sample.min()), int(sample.max())) if sample.size else (0, 0)
+        return low if max(-low, high) > 2**52 and high - low < 2**52 else 0
+
+    def first_not_finite(self) -> tuple[int, ...] | None:
+        for start in range(0, self.size, _CHUNK):
+            span = slice(start, start + _CHUNK)
+            is_flat = self.array.flags.c_contiguous
+            is_bad = ~np.isfinite((self.array.reshape(-1) if is_flat else self.array.flat)[span])
+            is_bad &= self.mask is None or ~self.mask.flat[span]
+            if is_bad.any():
+                return tuple(map(int, np.unravel_index(start + is_bad.argmax(), self.shape)))
+        return None
 
     def chunks(self) -> Iterator[Array]:
         """Every element, a bounded number at a time."""
         if self.is_text:
             for start in range(0, self.size, _CHUNK):
                 yield self.take(np.arange(start, min(start + _CHUNK, self.size)))
+        elif self.mask is not None:
+            for start in range(0, self.size, _CHUNK):
+                span = slice(start, start + _CHUNK)
+                yield self.array.flat[span][~self.mask.flat[span]]
         else:
             flags: Any = ["external_loop", "buffered", "zerosize_ok"]
             for chunk in np.nditer(self.array, flags, buffersize=_CHUNK):
                 yield np.asarray(chunk)
 
 
-def number_statistics(chunks: Iterable[Array], read: Reader) -> Table:
-    """The extremes, the mean and the deviation are those of the finite elements."""
+def number_statistics(chunks: Iterable[Array], read: Reader, offset: int = 0) -> Table:
+    """The extremes, the mean and the deviation are those of the finite elements.
+
+    `read` takes `offset` from the values.
+    """
     counts = collections.Counter[str]()
     extremes, moments = [], []
     for chunk in chunks:
@@ -81,7 +133,7 @@ def number_statistics(chunks: Iterable[Array], read: Reader) -> Table:
         finite = values[np.isfinite(values)]
         if finite.size < values.size:
             counts.update({k: int(np.count_nonzero(m)) for k, m in special(values).items()})
-        counts["zeros"] += finite.size - int(np.count_nonzero(finite))
+        counts["zeros"] += finite.size - int(np.count_nonzero(chunk if offset else finite))
         if finite.size:
             exact = chunk if chunk.dtype.kind in "iu" else finite
             extremes += [exact.min().item(), exact.max().item()]
@@ -90,7 +142,8 @@ def number_statistics(chunks: Iterable[Array], read: Reader) -> Table:
             moments.append((finite.size, finite.mean() * scale, finite.std() * scale))
     cells: dict[str, Cell] = {}
     if moments:
-        figures = (min(extremes), max(extremes), *_pooled(np.array(moments)))
+        mean, deviation = _pooled(np.array(moments))
+        figures = min(extremes), max(extremes), offset + round(mean) if offset else mean, deviation
         texts = (f"{x:,}" if isinstance(x, int) else f"{x:.6g}" for x in figures)
         cells.update(zip(("min", "max", "mean", "std"), texts, strict=True))
     cells["zeros"] = f"{counts['zeros']:,}"
