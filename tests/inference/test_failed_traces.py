@@ -7,7 +7,9 @@ import tensorflow as tf
 import tfkit
 
 WEIGHTS, BIAS = tf.ones([784, 10]), tf.Variable(tf.ones([7]))
-SMALL = keras.Sequential([keras.Input((28, 28, 1)), keras.layers.Flatten()], name="small")
+LAYERS = keras.layers.Flatten(), keras.layers.Dense(2)
+STACK = keras.Sequential([keras.Input((28, 28, 1)), *LAYERS])
+GRAPH = keras.Model(STACK.inputs[0], STACK.outputs[0])
 
 
 def flattened(images):
@@ -15,7 +17,11 @@ def flattened(images):
 
 
 def resized(images):
-    return SMALL(tf.image.resize(images, [32, 32]))
+    return GRAPH(tf.image.resize(images, [32, 32]))
+
+
+def resized_for_a_stack(images):
+    return STACK(tf.image.resize(images, [32, 32]))
 
 
 def captured(images):
@@ -31,7 +37,8 @@ def declared(images):
     ("function", "op", "sizes"),
     [
         (flattened, "MatMul", "1024 and 784"),
-        (resized, "EnsureShape", "32 and 28"),
+        (resized, "EnsureShape", "28 and 32"),
+        (resized_for_a_stack, "MatMul", "1024 and 784"),
         (captured, "AddV2", "10 and 7"),
         (declared, "BatchMatMulV2", "32 and 784"),
     ],

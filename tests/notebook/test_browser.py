@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from nbconvert import HTMLExporter
 from notebook.lab import CHROMIUM, choose, enter, open_lab
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -131,6 +132,52 @@ def test_the_model_widget(lab):
     expect(panel.get_by_role("img", name="line plot")).to_be_visible()
 
 
+def test_columns_name_the_body_that_ran(lab):
+    cell = lab.run("%run_op Erfc [0.5] --on all")
+    expect(cell).to_contain_text("TensorFlow's kernel; a device has none")
+
+
+CHATTY = """
+@tfkit.op(inputs=["x: float"], outputs=["y: float"], attrs=["spins: bool = false"],
+          shapes="(n) -> (n)")
+def chatty(x, *, spins):
+    calls.append(1)
+    while spins:
+        pass
+    return x + {}
+"""
+
+
+def test_a_widget_that_is_gone_does_not_run(lab):
+    lab.run("calls = []" + CHATTY.format(1))
+    lab.explore("tfkit.explore(chatty)")
+    lab.page.evaluate("() => jupyterapp.commands.execute('notebook:delete-cell')")
+    lab.run("import time; time.sleep(1); calls.clear()")
+    lab.run(CHATTY.format(2))
+    expect(lab.run("f'{len(calls)} calls'").locator(".jp-OutputArea")).to_contain_text("'0 calls'")
+
+
+def test_stop_ends_a_widgets_kernel_and_leaves_no_old_result(lab):
+    lab.run("calls = []" + CHATTY.format(3))
+    panel = lab.explore("tfkit.explore(chatty)")
+    for runtime in ("tensorflow", "litert"):
+        panel.get_by_label(runtime).uncheck()
+    expect(panel.get_by_text("float32[3]").first).to_be_visible()
+    expect(panel.get_by_role("columnheader", name="litert")).to_have_count(0)
+    panel.get_by_label("spins").check()
+    expect(panel.locator(".tk-busy")).to_have_css("opacity", "0.35")
+    lab.page.evaluate("() => jupyterapp.commands.execute('notebook:interrupt-kernel')")
+    expect(panel).to_contain_text("Stopped.")
+    expect(panel.get_by_text("float32[3]")).to_have_count(0)
+    panel.get_by_label("live").uncheck()
+
+
+def test_statistics_follow_a_change_in_place(lab):
+    panel = lab.explore("grown = np.arange(4.0)\ntfkit.explore(grown)")
+    lab.run("grown *= 100")
+    expect(panel.get_by_role("cell", name="300", exact=True)).to_be_visible()
+
+
 def test_markup_and_tex_stay_text(lab):
     text = r"<i>a</i> $x_1$ \(y\)"
     cell = lab.run(f"tfkit.OpSpec.parse('Odd', doc={text!r})")
@@ -165,3 +212,25 @@ def test_every_tone_has_the_contrast_that_wcag_asks_for(lab, theme):
     luminance = linear @ [0.2126, 0.7152, 0.0722] + 0.05
     assert (luminance[:, 1] < 0.5).all() == (theme == "dark")
     assert (luminance.max(1) / luminance.min(1)).min() >= 4.5
+
+
+def test_a_reopened_notebook_shows_stills_of_the_last_results(lab):
+    """It ends the shared kernel, so it comes last."""
+    lab.open("saved.ipynb")
+    panel = lab.explore("import numpy as np, tfkit\ntfkit.explore(np.arange(50.0))")
+    choose(panel, "show", "histogram")
+    expect(lab.page.locator(".tk-still img[alt=histogram]")).to_be_hidden()
+    lab.page.locator(".tk-still img[alt=histogram]").wait_for(state="attached")
+    lab.page.evaluate(
+        """async () => {
+            const notebook = jupyterapp.shell.currentWidget;
+            await notebook.context.save();
+            await notebook.sessionContext.shutdown();
+        }"""
+    )
+    lab.open("saved.ipynb")
+    expect(lab.page.get_by_role("img", name="histogram")).to_be_visible()
+    expect(lab.page.locator(".tk-still")).to_contain_text("show: histogram")
+    assert not re.search("model not found|Loading widget", lab.page.inner_text(".jp-Notebook"))
+    exported, _ = HTMLExporter().from_filename(lab.root / "saved.ipynb")
+    assert '<img alt="histogram"' in exported

@@ -92,10 +92,8 @@ def test_a_new_native_kernel_is_held_against_the_python_one(ipython):
         "    y.assign(x)\n    y[2] = 7"
     ).raise_error()
     shown = page(panel)
-    assert (shown.rows[0][-1], shown.row("y")[-1]) == (
-        "numpy, Python kernel",
-        "float32[3], differs",
-    )
+    assert shown.rows[0][-1] == "numpy, Python kernel"
+    assert shown.row("y")[-2:] == ["float32[3], differs", "float32[3]"]
     assert "in 1 of 3 elements\nat [2]: 1.0 against 7.0" in shown.text
 
 

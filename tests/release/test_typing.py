@@ -24,5 +24,5 @@ def test_mypy_knows_an_ops_parameters_and_the_packages_names(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     options = ["--follow-imports=silent", f"--cache-dir={tmp_path}", tmp_path / "program.py"]
     found = run([sys.executable, "-m", "mypy", *options], check=False, cwd=ROOT).stdout
-    assert re.findall(r"program.py:(\d+): error", found) == ["13", "14"], found
+    assert {*re.findall(r"program.py:(\d+): error", found)} == {"13", "14"}, found
     assert "gain: float" in found

@@ -14,7 +14,7 @@ from tfkit._inference.targets.graph import graph_program, saved_model_program
 from tfkit._inference.targets.inputs import by_name
 from tfkit._inference.targets.op import op_program
 from tfkit._inference.targets.tflite import lite_program
-from tfkit._models.missing_ops import package_remedy
+from tfkit._models.missing_ops import known_remedy
 from tfkit._models.signature import Signature
 from tfkit._ops.op import BoundOp, Op
 from tfkit._runtimes.stderr import import_tensorflow
@@ -52,7 +52,7 @@ def infer(target: Any, /, *specs: Any, **named: Any) -> Inference:
         return Inference(target, functools.partial(_program, target, specs, named))
     except InferenceError as error:
         found = re.match(r"(?s)(.*unknown op '([^']+)'); ", str(error))
-        if found and (remedy := package_remedy(found[2])):
+        if found and (remedy := known_remedy(found[2])):
             raise InferenceError(f"{found[1]}; {remedy}") from None
         raise
 

@@ -160,8 +160,6 @@ def side_by_side(
     rows: list[list[Cell]] = []
     succeeded = [each for each in done if not each.error]
     reference = min(succeeded, key=lambda each: each.label != PYTHON_COLUMN, default=None)
-    runners = [Text(e.ran, "warn" if e.ran.endswith(_NOT_STOCK) else "muted") for e in done]
-    rows.append([Text("ran", "muted"), "", *runners])
     if any(each.error for each in done):
         errors = [Text(error_in_place(e.error), "bad") if e.error else "" for e in done]
         rows.append([Text("error", "bad"), "", *errors])
@@ -174,6 +172,8 @@ def side_by_side(
     if len(names) > _MOST_OUTPUTS:
         more = Text(f"and {len(names) - _MOST_OUTPUTS:,} more", "muted")
         rows.append([more, "", *[""] * len(done)])
+    runners = [Text(e.ran, "warn" if e.ran.endswith(_NOT_STOCK) else "muted") for e in done]
+    rows.append([Text("ran", "muted"), "", *runners])
     if any(each.seconds is not None for each in done):
         rows.append([Text("time", "muted"), "", *map(_time, done)])
     first = 1 if inferred and reference else 2

@@ -11,7 +11,7 @@ from tfkit._checking.reports import Report
 from tfkit._checking.samples.examples import op_examples, op_source, space_for
 from tfkit._errors import ArgumentError
 from tfkit._ops.op import BoundOp, Op
-from tfkit._ops.registry import get_op
+from tfkit._ops.registry import get_op, tensorflow_op
 from tfkit._runtimes.interface import LITERT, TENSORFLOW
 from tfkit._workers import jobs
 
@@ -56,6 +56,8 @@ def check(
     if not isinstance(op, Op):
         advice = "; pass the op without .on()" if isinstance(op, BoundOp) else ""
         raise ArgumentError(f"check takes an op or its name, not a {type(op).__name__}{advice}")
+    if op._is_bundled and any(a.dtype and a.dtype._kind == "h" for a in op.spec.outputs):
+        op = tensorflow_op(op.name) or op  # its bundled kernel runs only as a node of a model
     jobs.check_options(seed, timeout)
     given = [] if examples is None else op_examples(op, examples, "examples")
     if not generate and not given:

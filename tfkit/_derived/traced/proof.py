@@ -43,9 +43,9 @@ def checked_decomposition(
         specs = _specs(spec, rule, sample)
         key = encode_node(spec, sample.attrs), *specs
         if key not in graphs and len(graphs) < _MOST_GRAPHS:
-            graphs[key] = tf.function(lambda x: expand(x), [specs], autograph=False)
+            graphs[key] = tf.compat.v1.wrap_function(lambda *tensors: expand(tensors), specs)
         tensors = [tf.constant(a, each.dtype) for a, each in zip(sample.inputs, specs, strict=True)]
-        return [*map(to_array, graphs.get(key, expand)(tensors))]
+        return [*map(to_array, graphs[key](*tensors) if key in graphs else expand(tensors))]
 
     @remembering
     def run(sample: Sample) -> Outcome:
