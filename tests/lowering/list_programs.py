@@ -109,6 +109,17 @@ def infinities(x):
     return {"y": array.stack()}
 
 
+def widening_state(x):
+    state, array = tf.zeros([1, 4]), tf.TensorArray(tf.float32, size=tf.shape(x)[1])
+    for i in tf.range(tf.shape(x)[1]):
+        tf.autograph.experimental.set_loop_options(
+            shape_invariants=[(state, tf.TensorShape([None, 4]))]
+        )
+        state = 0.5 * state + x[:, i]
+        array = array.write(i, state)
+    return {"y": array.stack()}
+
+
 def high_rank(x):
     x = tf.reshape(time_major(x), [tf.shape(x)[1], -1, 2, 1, 2, 1])
     return {"y": tf.map_fn(lambda item: item * np.float32(2), x)}
@@ -131,6 +142,7 @@ ALL = {
         scattered,
         never_written,
         infinities,
+        widening_state,
         high_rank,
     )
 }

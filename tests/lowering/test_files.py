@@ -105,6 +105,16 @@ def test_two_loops_that_share_their_subgraphs(flex, tmp_path, out):
         assert_matches(out, flex("scan")[1], [normal(*shape)], key=name[:-2])
 
 
+def test_a_file_from_before_ranks_were_marked(flex, tmp_path, out):
+    path, function = flex("growing")
+    model = unpack(path)
+    for tensor in (tensor for subgraph in model.subgraphs for tensor in subgraph.tensors):
+        tensor.hasRank, tensor.variantTensors = False, None
+    (tmp_path / "m.tflite").write_bytes(pack(model))
+    tfkit.lower(tmp_path / "m.tflite", out)
+    assert_matches(out, function, [normal(2, 40, 4)])
+
+
 def test_a_bundle(flex, tmp_path):
     path, out = tmp_path / "m.task", tmp_path / "plain.task"
     with zipfile.ZipFile(path, "w") as archive:

@@ -2,7 +2,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from lowering import list_programs
-from lowering.flex_files import assert_matches, convert, custom_ops, normal, runner, unpack
+from lowering.flex_files import (
+    assert_matches,
+    convert,
+    convert_layers,
+    custom_ops,
+    normal,
+    runner,
+    unpack,
+)
 from support import run_python
 
 import tfkit
@@ -108,6 +116,25 @@ def test_a_list_of_strings_is_refused_by_name(tmp_path, out):
     with pytest.raises(tfkit.ModelError, match=r"FlexTensorListSetItem: .* list of string items"):
         tfkit.lower(tmp_path / "m.tflite", out)
     assert not out.exists()
+
+
+def test_litert_own_list_ops(tmp_path, out):
+    path = tmp_path / "m.tflite"
+    options = {"legalize_custom_tensor_list_ops": True, "allow_custom_ops": True}
+    function = convert(path, list_programs.scan, **options)
+    assert "TensorListSetItem" in tfkit.lower(path, out).replaced
+    assert_matches(out, function, [normal(2, 40, 4), normal(3, 1, 4)])
+
+
+@pytest.mark.slow
+def test_an_lstm_with_8_bit_weights(tmp_path, out):
+    import keras
+
+    path, layer = tmp_path / "m.tflite", keras.layers.LSTM(32, return_sequences=True)
+    optimizations = [tf.lite.Optimize.DEFAULT]
+    function = convert_layers(path, layer, shape=(None, None, 32), optimizations=optimizations)
+    assert tfkit.lower(path, out).size_after < 45_000  # the weights alone take 33 KB as floats
+    assert_matches(out, function, [normal(2, 40, 32)], atol=0.05)
 
 
 def test_show_knows_which_list_ops_are_lowered():

@@ -6,7 +6,7 @@ from lowering.flex_files import assert_matches, convert, normal, unpack
 
 import tfkit
 
-VARYING = ("ragged", "pushed_and_popped", "scattered")
+VARYING = ("ragged", "pushed_and_popped", "scattered", "widening_state")
 
 
 def assert_fixed(path, x):

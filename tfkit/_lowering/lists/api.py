@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tfkit._arrays import dtypes
 from tfkit._lowering.editable import EditableModel, Node
-from tfkit._lowering.graph import UNKNOWN, Graph, set_dims
+from tfkit._lowering.graph import UNKNOWN, Graph, is_static, set_dims
 from tfkit._lowering.ledger import Ledger
 from tfkit._lowering.lists import windows
 from tfkit._lowering.lists.dense import DenseLists
-from tfkit._lowering.lists.families import Family, Layout, families, layout_of, list_op, roles
+from tfkit._lowering.lists.families import (
+    Family,
+    Layout,
+    families,
+    layout_of,
+    list_op,
+    may_grow,
+    roles,
+)
 from tfkit._lowering.lists.ragged import add_shape_list
 from tfkit._ops.decompositions import Declined
 
@@ -40,17 +50,48 @@ def lower_lists(model: EditableModel, ledger: Ledger) -> None:
 
     repeated = _repeated_subgraphs(model)
     in_windows: set[int] = set()
+    fitted: dict[int, Layout] = {}
     for graph in Graph.all_of(model):
         for loop in [node for node in graph.nodes if model.name(node) == "WHILE"]:
             found = (layouts.get((graph.index, tensor)) for tensor in loop.inputs)
-            if carried := {position: layout for position, layout in enumerate(found) if layout}:
-                in_windows.update(map(id, windows.add_windows(graph, loop, carried)))
+            carried = {position: layout for position, layout in enumerate(found) if layout}
+            for position, layout in carried.items():
+                if write := _fit_before_loop(graph, loop, position, layout):
+                    carried[position] = fitted[id(write)] = replace(layout, is_fitted=True)
+            in_windows.update(map(id, windows.add_windows(graph, loop, carried)))
     for graph, node, layout in nodes:
         is_written = list_op(model, node) in ("SetItem", "PushBack", "PopBack")
         is_repeated = graph.index in repeated and node.inputs[0] in graph.inputs
         if windows.is_long(layout) and is_written and is_repeated and id(node) not in in_windows:
             ledger.note(_QUADRATIC)
-        DenseLists(graph, layout).replace(node, may_be_empty=id(node) not in in_windows)
+        lists = DenseLists(graph, fitted.get(id(node), layout))
+        lists.replace(node, may_be_empty=id(node) not in in_windows)
+
+
+def _fit_before_loop(host: Graph, loop: Node, position: int, layout: Layout) -> Node | None:
+    """Sizes the rows ahead, if the loop collects one of its own variables, as an RNN does.
+
+    LiteRT then prepares the body once, and not on every step. Returns the node that writes.
+    """
+    body = host.called_by(loop)[1]
+    write, *others = body.readers(body.inputs[position]) or [None]
+    if write is None or others or layout.padded or is_static(layout.item):
+        return None
+    if list_op(host.model, write) != "SetItem" or may_grow(host.model, write):
+        return None
+    item = write.inputs[2]
+    if write.outputs != [body.outputs[position]] or item not in body.outputs:
+        return None
+    variable = body.outputs.index(item)
+    if host.dims(loop.inputs[variable]) != layout.item:
+        return None
+    with host.before(loop):
+        lists = DenseLists(host, layout)
+        loop.inputs[position] = lists.fit_for(loop.inputs[position], loop.inputs[variable])
+    with body.before(write):  # this fails if the variable changes its size
+        shape = body.shape(body.inputs[variable])
+        write.inputs[2] = body.op("RESHAPE", [item, shape], layout.item)
+    return write
 
 
 def _retype(family: Family, layout: Layout) -> None:

@@ -166,12 +166,15 @@ class DenseLists:
 
     def _fit_to(self, dense: int, rows: int) -> int:
         graph = self.graph
-        if is_static(self.layout.row):
+        if is_static(self.layout.row) or self.layout.is_fitted:
             return dense
         if self._length(rows) == 1:
             return self._fit(dense, graph.shape(rows))
         sizes = self._row_sizes(rows, range(1, len(self.layout.row) + 1))
         return self._fit(dense, graph.vector(self.one, *sizes))
+
+    def fit_for(self, dense: int, item: int) -> int:
+        return self._fit_to(dense, self._row(item))
 
     def update(self, dense: int, rows: int, start: int) -> int:
         graph = self.graph

@@ -88,6 +88,7 @@ class Layout:
     length: int
     item: Dims
     padded: bool = False
+    is_fitted: bool = False  # here, the rows are known to have the items' sizes already
 
     @property
     def held_as(self) -> str:
