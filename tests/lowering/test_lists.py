@@ -122,7 +122,9 @@ def test_litert_own_list_ops(tmp_path, out):
     path = tmp_path / "m.tflite"
     options = {"legalize_custom_tensor_list_ops": True, "allow_custom_ops": True}
     function = convert(path, list_programs.scan, **options)
-    assert "TensorListSetItem" in tfkit.lower(path, out).replaced
+    rewritten = rewrite(path.read_bytes())
+    assert "TensorListSetItem" in rewritten.replaced
+    out.write_bytes(rewritten.content)
     assert_matches(out, function, [normal(2, 40, 4), normal(3, 1, 4)])
 
 

@@ -17,7 +17,7 @@ from tfkit._lowering.progress import Progress, showing_progress
 from tfkit._lowering.proof.calls import Call
 from tfkit._lowering.proof.comparing import Comparison, Mismatch, Proof
 from tfkit._lowering.report import LoweringReport
-from tfkit._lowering.rewriting import CONVERTING, Rewritten, can_try, op_name
+from tfkit._lowering.rewriting import CONVERTING, Rewritten, op_name
 from tfkit._lowering.sizes.fixing import InputShapes
 from tfkit._models.backends.tflite import LiteBackend
 from tfkit._models.sample_inputs import NoValidInput
@@ -42,9 +42,9 @@ def lower_file(
 ) -> tuple[bytes, LoweringReport]:
     backend.carried.check_readable()
     missing = {op.name: op for op in backend.missing_ops()}
-    needs_tensorflow = any(op.runs_with == "tensorflow" for op in missing.values()) or any(
-        op_name(name) not in LIST_OPS and can_try(name)
-        for name in {node.name for node in backend.file.custom_operators}
+    needs_tensorflow = any(
+        op.runs_with == "tensorflow" or (op.lowerable and op_name(name) not in LIST_OPS)
+        for name, op in missing.items()
     )
     modules = LITERT.imports + TENSORFLOW.imports * needs_tensorflow
     original = bytes(backend.file.content)

@@ -208,7 +208,7 @@ def _evidence(family: Family) -> Iterator[tuple[str, DType | None, Dims | None]]
                     yield side, graph.dtype(tensor), dims
                 elif role in "sc":
                     yield side, graph.dtype(tensor), dims[1:] if dims and role == "s" else None
-                elif role == "e" and dims is not None and len(dims) == 1 and dims != (UNKNOWN,):
+                elif role == "e" and dims is not None and len(dims) == 1 and 0 <= dims[0] < 256:
                     value = graph.value(tensor)
                     sizes = [UNKNOWN] * dims[0] if value is None else value.tolist()
                     yield "read" if "L" in inputs else "declared", None, tuple(sizes)
