@@ -18,6 +18,7 @@ cimport cython
 from cython.parallel cimport prange
 from cython.parallel import prange as in_parallel
 from libcpp.vector cimport vector
+from posix.unistd cimport usleep
 
 cdef double norm(In[double] row):
     cdef double total = 0
@@ -89,6 +90,13 @@ CASES = {
         y[place] += 1
     """: [(X <= 0).sum(), (X > 0).sum()],
     """
+    y[0] = x[0, 0]
+    for i in prange(1, n, num_threads=threads):
+        if i == 1:
+            usleep(1000)
+        y[i] = y[i - 1] + x[i, 0]
+    """: X[:, 0].cumsum(),
+    """
     for i in prange(n, num_threads=threads):
         turned *= 1 + x[i, 0] * 0.01j
     y[0], y[1] = turned.real, turned.imag
@@ -146,6 +154,7 @@ def test_the_first_failure_is_the_error(op, number):
         ("bump(&level) #!", "earlier step"),
         ("y[0] += x[i] #!", "same part of 'y'"),
         ("for j in range(3):\n    y[j] += x[i, j] #!", "same part of 'y'"),
+        ("for j in range(i):\n    y[j] += x[i] #!", "same part of 'y'"),
         ("scratch[0] = x[i] #!", "same part of 'scratch'"),
         ("kept.push_back(x[i]) #!", "same part of 'kept'"),
         ("break #!", "left early"),

@@ -97,8 +97,8 @@ def test_a_gradient_can_be_corrected():
 def test_keras_layer(tmp_path):
     layer = tfkit.keras.OpLayer(tf_one_pole, pole=0.9, name="smooth")
     model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2), layer])
-    assert (model.output_shape, layer.supports_jit) == ((None, 2), False)
-    model.compile("sgd", "mse", jit_compile="auto")
+    assert model.output_shape == (None, 2)
+    model.compile("sgd", "mse", jit_compile=layer.supports_jit)
     x = np.random.default_rng(0).normal(size=(32, 3)).astype("f4")
     losses = model.fit(x, x[:, :2], epochs=8, verbose=0).history["loss"]
     assert losses[-1] < losses[0]

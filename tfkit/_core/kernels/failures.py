@@ -56,10 +56,7 @@ def _may_be_claimed() -> bool:
 def _release_locals() -> None:
     """An exception that nobody has claimed must not keep its kernel's arrays alive."""
     for entry in tuple(_recent):
-        chain = [entry.error]
-        for error in chain:
-            traceback.clear_frames(error.__traceback__)
-            chain += [e for e in (error.__cause__, error.__context__) if e and e not in chain]
+        traceback.clear_frames(entry.error.__traceback__)
 
 
 def _encode(message: str) -> bytes:

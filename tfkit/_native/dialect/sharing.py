@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,6 +21,7 @@ from tfkit._native.dialect.tree import (
 
 Entry = Any  # a variable, in Cython's symbol table
 _SUM_OPERATORS = {"+": "+", "-": "+", "*": "*", "|": "|", "^": "^", "&": "&"}
+_SHIFTS = ("AddNode", "SubNode")
 _WRITERS = {*MUTATORS, "fill", "zero", "allocate"}
 
 
@@ -53,6 +55,34 @@ def _mentions(node: Node, entries: set[Entry], *, through_memory: bool) -> bool:
     return any(_mentions(part, entries, through_memory=through_memory) for part in children(node))
 
 
+def _sources(assignment: Node) -> list[Node]:
+    """What an assigned value comes from. `range(n)` starts at 0 in every step, whatever `n` is."""
+    sources = [c for c in children(assignment) if c is not getattr(assignment, "body", None)]
+    if kind(assignment) == "ForInStatNode":
+        for call in walk(assignment.iterator):
+            if kind(call) == "SimpleCallNode" and getattr(call.function, "name", "") == "range":
+                return list(call.arg_tuple.args[:-1][:1])
+    return sources
+
+
+def _shifts(loop: Node, counter: Entry) -> dict[Entry, set[tuple[Any, ...]]]:
+    """For each array, the forms among `i`, `i + ...` and `i - ...` that index it."""
+    found = defaultdict(set)
+    for node in walk(loop):
+        if kind(node) == "IndexNode":
+            owner, index = node.base, node.index
+        elif kind(node) == "SimpleCallNode" and getattr(node.function, "attribute", "") == "row":
+            owner, index = node.function.obj, node.args[0]
+        else:
+            continue
+        terms = [index.operand1, index.operand2] if kind(index) in _SHIFTS else [index]
+        if any(term.is_name and term.entry is counter for term in terms):
+            form = tuple(getattr(n, "name", getattr(n, "value", kind(n))) for n in walk(index))
+            for name in _variables(owner)[:1]:
+                found[name.entry].add(form)
+    return found
+
+
 class Sharing:
     """Each variable that a loop assigns to is a sum, or else belongs to one step at a time."""
 
@@ -68,7 +98,7 @@ class Sharing:
         # After the loop these hold what they were given last, as they would after a plain one.
         self.results = [e for e in used if e in self._own and (e in outside or e.type.is_reference)]
         self.by_reference = [e for e in used if e not in self._own and _is_container(e.type)]
-        # Whether the data decides where a step writes, as in a histogram.
+        # Whether steps may meet in memory, as in a histogram or a running total.
         self.may_collide = self._check_writes(counter)
 
     def _classify(self) -> tuple[set[Entry], dict[Entry, str]]:
@@ -136,9 +166,9 @@ class Sharing:
             count = len(found)
             for node in walk(self._loop):
                 targets = {target.entry for target in assigned(node) if _is_local(target)}
-                sources = (c for c in children(node) if c is not getattr(node, "body", None))
                 if targets and any(
-                    _mentions(source, found, through_memory=through_memory) for source in sources
+                    _mentions(source, found, through_memory=through_memory)
+                    for source in _sources(node)
                 ):
                     found |= targets
         return found
@@ -166,6 +196,7 @@ class Sharing:
         direct = self._following(counter, through_memory=False)
         any_way = self._following(counter, through_memory=True)
         may_collide = False
+        shifts = _shifts(self._loop, counter)
         for container, picks in self._written_places():
             if not any(_mentions(pick, any_way, through_memory=True) for pick in picks):
                 name = next((repr(n.name) for n in walk(container) if n.is_name), "memory")
@@ -176,6 +207,7 @@ class Sharing:
                     "function that the loop calls",
                 )
             may_collide |= not any(_mentions(p, direct, through_memory=False) for p in picks)
+            may_collide |= any(len(shifts[name.entry]) > 1 for name in _variables(container))
         return may_collide
 
 

@@ -105,7 +105,7 @@ def _graph_reader() -> int:
         print(
             "tfkit: a shape depends on an attr or a constant; compiling a reader for those "
             "(once for each TensorFlow version, about 20 s)",
-            file=sys.stderr,
+            file=sys.stdout if "ipykernel" in sys.modules else sys.stderr,  # Jupyter shows that red
         )
         options = ["-O0", "-DNDEBUG", "-w", "-shared", "-fPIC", "-fvisibility=hidden"]
         # Without TFKIT_CXXFLAGS: GCC can't compile TensorFlow's headers under UBSan.
