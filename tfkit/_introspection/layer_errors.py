@@ -223,8 +223,10 @@ class LayerMeter:
         roles = dict.fromkeys((p for p in self._given if p[self._narrow] in read), "input")
         roles |= dict.fromkeys(layer.inner, "inner tensor") | dict.fromkeys(layer.outputs, "output")
         if unfit := [pair for pair in roles if self._is_unfit(pair)]:
-            worst = max(unfit, key=lambda pair: self._fits[pair].loss)
-            return self._fits[worst].explain(roles[worst])
+            most = max(self._fits[pair].loss for pair in unfit)
+            # Later tensors often take over the range, and the loss, of the first.
+            first = next(pair for pair in unfit if self._fits[pair].loss >= 0.8 * most)
+            return self._fits[first].explain(roles[first])
         if narrow.precision != "float32" and not read.isdisjoint(narrow.constants):
             return "no range is at fault; its weights differ, or lose too much when rounded"
         return ""
