@@ -40,6 +40,7 @@ LINK_FLAGS = (
     *("-shared", "-pthread", "-s", "-Wl,--gc-sections,--as-needed,-z,noseparate-code"),
     "-Wl,-z,defs",  # proves that no symbol of Python or of a runtime is needed
     "-Wl,-z,max-page-size=16384,-z,common-page-size=16384",  # as on a Raspberry Pi 5
+    "-Wl,-z,norelro",  # which would pad the file by up to a page; TFKIT_CXXFLAGS can turn it on
 )
 
 
