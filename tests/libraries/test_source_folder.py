@@ -79,6 +79,7 @@ def test_kernels_keep_their_own_helpers_settings_and_headers(tmp_path, monkeypat
     assert "x_[" in (folder / "src/kernels/twin2/twin2.cc").read_text().split("\n")[line - 1]
 
 
+@pytest.mark.slow
 def test_a_c_program_links_the_static_library(tmp_path):
     folder = tfkit.export_source("Erf", tmp_path / "ops_src", runtime="litert")
     library = cmake(folder, "-DBUILD_SHARED_LIBS=OFF")

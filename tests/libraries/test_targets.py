@@ -148,6 +148,7 @@ cdef void invoke(In[T] x, Out[T] y):
         tfkit.build_library(op, tmp_path / "ops.so", runtime="litert", target="linux-armv7")
 
 
+@pytest.mark.slow
 def test_the_user_names_a_compiler(flex_model, tmp_path, monkeypatch):
     require("clang++", "aarch64-linux-gnu-g++")
     library = tmp_path / "ops.so"

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from tfkit._arrays.dtypes import DType
 from tfkit._errors import ArgumentError, BuildError
+from tfkit._formats.carried_ops import CarriedOp
 from tfkit._models.api import load
 from tfkit._models.backends.bundle import BundleBackend
 from tfkit._models.backends.saved_model import SavedModelBackend
@@ -20,7 +22,7 @@ from tfkit._models.carried.records import native_op
 from tfkit._models.model import Model
 from tfkit._native.kernel import NativeKernel
 from tfkit._ops import registry
-from tfkit._ops.bodies import Call
+from tfkit._ops.bodies import Call, NativeBody
 from tfkit._ops.op import Op
 from tfkit._runtimes.interface import LIBRARY_RUNTIMES
 from tfkit._spec import catalogue
@@ -30,8 +32,6 @@ from tfkit._spec.stored_attrs import decode_attr
 
 _Item: TypeAlias = Op | Model | str | os.PathLike[str]
 Ops: TypeAlias = _Item | Iterable[_Item]
-
-_WRITE_ONE = "write one with register_native or %%kernel"
 
 
 class _Need(NamedTuple):
@@ -68,17 +68,17 @@ class Contents(NamedTuple):
 
 def contents(ops: Ops, runtime: str | None, output: Path, *, trust_code: bool) -> Contents:
     """What the library at `output` must hold, or an error that lists all that it can't."""
-    items: list[Any] = (
-        [ops] if isinstance(ops, Op | Model | str) or not isinstance(ops, Iterable) else [*ops]
-    )
+    is_one = isinstance(ops, Op | Model | str) or not isinstance(ops, Iterable)
+    items: list[Any] = [ops] if is_one else [*cast(Iterable[_Item], ops)]
     needs: list[_Need] = []
     advice = ""
     # In a list, a word is an op's name even if a file has that name too.
-    are_names = items != [ops] and all(isinstance(i, str) and i.isidentifier() for i in items)
+    are_names = not is_one and all(isinstance(i, str) and i.isidentifier() for i in items)
     if items and all(map(_is_model, items)) and not (are_names and runtime):
+        op_of = functools.cache(native_op)  # models that carry the same op share it
         for item in items:
             model = item if isinstance(item, Model) else load(item, trust_code=trust_code)
-            runtime, its_needs = _of_model(model, runtime, output)
+            runtime, its_needs = _of_model(model, runtime, output, op_of)
             needs += its_needs
         if not needs:
             raise BuildError(f"{model.path} needs no library: its stock runtime has all of its ops")
@@ -117,8 +117,7 @@ def _exports(needs: Iterable[_Need]) -> list[Export]:
     groups: dict[tuple[str, Op], list[_Need]] = {}
     for need in needs:
         assert need.op is not None
-        same = (op for name, op in groups if name == need.name and _is_same(op, need.op))
-        groups.setdefault((need.name, next(same, need.op)), []).append(need)
+        groups.setdefault((need.name, need.op), []).append(need)
     own = [name for name, op in groups if not op._is_bundled]
     if clashing := sorted({name for name in own if own.count(name) > 1}):
         raise BuildError(
@@ -133,12 +132,6 @@ def _exports(needs: Iterable[_Need]) -> list[Export]:
         exports.append(Export(name, op, kernel, dtypes))
     # The first kernel that fits a node runs it, and the user's come before the bundled ones.
     return sorted(exports, key=lambda export: (export.name, export.op._is_bundled))
-
-
-def _is_same(a: Op, b: Op) -> bool:
-    """Each model has an op of its own for the same carried code."""
-    first, second = ((op._kernel_spec, op._rule, op._body("native").code) for op in (a, b))
-    return a is b or (first == second and not a._body("native").is_derived)
 
 
 def _is_model(item: object) -> bool:
@@ -174,7 +167,9 @@ def _native(name: str, op: Op, call: Call | None = None) -> _Need:
     attrs = call[0] if call else {}
     native = op._body("native")
     if native is None:
-        return _Need(name, None, f"it has no native kernel; {_WRITE_ONE}")
+        return _Need(
+            name, None, f"it has no native kernel; give it one with {NativeBody.how_to_add}"
+        )
     types = [a.name for a in op.spec.attrs if a.type == "type" and a.name in attrs]
     if types and not native.covers(attrs):
         dtypes = ", ".join(f"{attr} = {attrs[attr]}" for attr in types)
@@ -182,7 +177,9 @@ def _native(name: str, op: Op, call: Call | None = None) -> _Need:
     return _Need(name, op, dtypes=tuple((attr, attrs[attr]) for attr in types), call=call)
 
 
-def _of_model(model: Model, runtime: str | None, output: Path) -> tuple[str, list[_Need]]:
+def _of_model(
+    model: Model, runtime: str | None, output: Path, op_of: Callable[[CarriedOp], Op]
+) -> tuple[str, list[_Need]]:
     backend = model._backend
     own = "tensorflow" if isinstance(backend, SavedModelBackend) else "litert"
     if runtime not in (None, own):
@@ -192,7 +189,7 @@ def _of_model(model: Model, runtime: str | None, output: Path) -> tuple[str, lis
     needs: list[_Need] = []
     for part in backend.members.values() if isinstance(backend, BundleBackend) else [backend]:
         part.carried.require_trust()
-        carried = {name: native_op(record) for name, record in part.carried.records.items()}
+        carried = {name: op_of(record) for name, record in part.carried.records.items()}
         if isinstance(part, LiteBackend):
             needs += _of_tflite(part, carried)
         else:

@@ -62,7 +62,7 @@ def _with_plain_names(text: str) -> str:
     names: dict[str, str] = {}
     for old in dict.fromkeys(filter(None, _NAME.findall(text))):
         stem = _PREFIX.sub("", old, count=1)
-        stem = f"t{stem}" if stem[0].isdigit() else stem
+        stem = stem if stem[:1].isalpha() else f"t{stem}"
         new, count = f"{stem}_", 1
         while new in taken:
             new = f"{stem}_{(count := count + 1)}"
