@@ -5,10 +5,11 @@ import struct
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
+from flatbuffers import flexbuffers
 from support import CORPUS, needs_corpus, run_python
 
 import tfkit
-from tfkit._arrays.dtypes import FLOAT32
+from tfkit._arrays.dtypes import FLOAT32, INT32
 from tfkit._runtimes.litert import stock
 from tfkit._runtimes.litert.adapter import Tensor, custom_model
 
@@ -77,15 +78,24 @@ def test_the_users_kernel_comes_before_xnnpack(tmp_path):
     )
 
 
-def test_the_users_kernel_comes_before_literts_own():
+def test_the_users_kernel_comes_before_literts_own(tmp_path):
+    inputs = [Tensor(FLOAT32, (1, 1, 129)), Tensor(INT32, (), is_constant=True)]
+    model = custom_model("Mfcc", flexbuffers.Dumps({}), inputs, [Tensor(FLOAT32, (1, 1, 13))])
+    (tmp_path / "m.tflite").write_bytes(model)
     run_python(
         """
         import numpy as np, tfkit
+
+        assert tfkit.load("m.tflite").missing_ops() == []
 
         @tfkit.implements("Mfcc")
         def mfcc(spectrogram, sample_rate):
             return np.full((1, 1, 13), -7, "f")
 
-        assert mfcc.on("litert")(np.ones((1, 1, 129), "f"), 16000).tolist() == [[[-7] * 13]]
-        """
+        x, model = np.ones((1, 1, 129), "f"), tfkit.load("m.tflite")
+        assert [op.runs_with for op in model.missing_ops()] == ["user"]
+        (y,) = model.signatures["serving_default"](x).values()
+        assert y.tolist() == mfcc.on("litert")(x, 16000).tolist() == [[[-7] * 13]]
+        """,
+        cwd=tmp_path,
     )

@@ -176,7 +176,14 @@ def test_as_string(dtype):
     if dtype[0] == "f":
         info = np.finfo(dtype)
         values = [0.0, -0.0, 0.5, -2.675, 1e-7, 123456789.0, info.max, np.inf, -np.inf, np.nan]
-        formats = [{"precision": 2}, {"precision": 0}, {"scientific": True}, {"shortest": True}]
+        values += [
+            *np.random.default_rng(0).normal(0, 10.0 ** np.arange(-8, 16)),
+            2.5,
+            0.125,
+            -1e-9,
+        ]
+        formats = [{"precision": n} for n in (0, 2, 12, 13)]
+        formats += [{"scientific": True}, {"shortest": True}]
     else:
         values, formats = [0, 7, np.iinfo(dtype).min, np.iinfo(dtype).max], []
     for attrs in [{}, {"width": 12}, *({"width": 9, "fill": c} for c in " 0+-"), *formats]:

@@ -45,3 +45,16 @@ cdef int64_t integer(AnyIn integers, int64_t i):
         return (<const int32_t*>integers.data)[i]
     return (<const int64_t*>integers.data)[i]
 """
+
+SPACES = """
+cdef bint is_space(uint8_t byte):
+    return byte == 32 or 9 <= byte <= 13
+
+cdef String stripped(String text):
+    start, stop = <int64_t>0, text.size
+    while start < stop and is_space(text[start]):
+        start += 1
+    while start < stop and is_space(text[stop - 1]):
+        stop -= 1
+    return text.slice(start, stop)
+"""

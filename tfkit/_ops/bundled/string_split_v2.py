@@ -1,6 +1,7 @@
 """StringSplitV2: outputs whose sizes depend on the data, and strings that are not copied."""
 
 import tfkit
+from tfkit._ops.bundled._shared import SPACES
 
 SOURCE = """
 from libc.stdint cimport INT32_MAX, INT32_MIN
@@ -8,9 +9,6 @@ from libcpp.vector cimport vector
 
 cdef extern from "<string.h>":
     void* memmem(const void* text, size_t size, const void* wanted, size_t wanted_size)
-
-cdef bint is_space(uint8_t byte):
-    return byte == 32 or 9 <= byte <= 13
 
 cdef int64_t skip(String text, int64_t at, bint spaces):
     while at < text.size and is_space(text[at]) == spaces:
@@ -67,5 +65,5 @@ cdef void invoke(In[String] input, In[String] sep, Out[int64_t] indices, Out[Str
 """
 
 string_split_v2 = tfkit.implements(
-    "StringSplitV2", shapes="(n), () -> (?, 2), (?), (2)", native=SOURCE
+    "StringSplitV2", shapes="(n), () -> (?, 2), (?), (2)", native=SPACES + SOURCE
 )

@@ -7,8 +7,8 @@ COUNTING = (
     INTEGERS
     + """
 cdef int64_t bin_count(AnyIn size, AnyIn values, In[T] weights):
-    if size.ndim or integer(size, 0) < 0:
-        fail("size must be a scalar, and not negative")
+    if size.ndim or not 0 <= integer(size, 0) < 1 << 31:
+        fail("size must be a scalar from 0 to 2**31 - 1")
     if weights.size and weights.size != values.size:
         fail("there are ", weights.size, " weights for ", values.size, " values")
     return integer(size, 0)

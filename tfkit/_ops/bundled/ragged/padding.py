@@ -93,6 +93,8 @@ cdef void invoke(AnyIn shape, AnyIn values, AnyIn default_value, AnyOut result,
     dims[0] = rows
     splits.resize(ragged)
     for level in range(ragged):
+        if row_partition_tensors[first + level].ndim != 1:
+            fail("row splits and value_rowids must be vectors")
         if row_partition_types[first + level] == "ROW_SPLITS":
             read_splits(row_partition_tensors[first + level], count, splits[level])
         else:

@@ -1,7 +1,7 @@
 """Between numbers and their text. The process's locale changes nothing."""
 
 import tfkit
-from tfkit._ops.bundled._shared import DECLINE
+from tfkit._ops.bundled._shared import DECLINE, SPACES
 
 POINT = """
 from libc.locale cimport localeconv
@@ -11,6 +11,7 @@ cdef char locale_point():
 """
 
 AS_STRING = """
+from libc.math cimport rint, signbit
 from libc.stdio cimport snprintf
 
 cdef bint is_real():
@@ -23,6 +24,22 @@ cdef void init(int64_t precision, bint scientific, bint shortest, int64_t width,
     if not is_real() and (precision >= 0 or scientific or shortest):
         decline("that format is for floats")
 
+# A float32 times a power of ten up to the 12th is exact as a double, so it rounds as in printf.
+cdef String fixed(double value, double scale, int32_t decimals):
+    cdef char[40] text
+    cdef int64_t at = 40, digits = <int64_t>rint(abs(value) * scale), written = 0
+    while digits or written <= decimals:
+        if written == decimals and decimals:
+            at -= 1
+            text[at] = c'.'
+        at, written = at - 1, written + 1
+        text[at] = c'0' + digits % 10
+        digits //= 10
+    if signbit(value):
+        at -= 1
+        text[at] = c'-'
+    return String(&text[at], 40 - at)
+
 cdef void invoke(In[T] input, Out[String] output, int32_t precision, bint scientific, bint shortest,
                  int32_t width, String fill):
     cdef char[16] pattern
@@ -32,8 +49,13 @@ cdef void invoke(In[T] input, Out[String] output, int32_t precision, bint scient
         kind = "e" if scientific else "g" if shortest else "f"
     snprintf(pattern, 16, "%%%.*s*.*%s", <int>fill.size, fill.data, kind)
     width, point = max(width, 0), locale_point()
+    decimals = 6 if precision < 0 else precision
+    scale = 10.0 ** decimals
+    is_fixed = sizeof(T) == 4 and kind[0] == c'f' and decimals <= 12 and not (width or fill.size)
     for i in range(input.size):
-        if is_real():
+        if is_fixed and abs(<double>input[i]) * scale < 1e18:
+            output[i] = fixed(input[i], scale, decimals)
+        elif is_real():
             size = snprintf(text, 512, pattern, width, precision, <double>input[i])
             for k in range(size if point != c'.' else 0):
                 text[k] = c'.' if text[k] == point else text[k]
@@ -47,14 +69,6 @@ cdef void invoke(In[T] input, Out[String] output, int32_t precision, bint scient
 TO_NUMBER = """
 from libc.stdlib cimport strtod, strtof
 from libc.string cimport memcpy
-
-cdef String stripped(String text):
-    start, stop = <int64_t>0, text.size
-    while start < stop and (text[start] == 32 or 9 <= text[start] <= 13):
-        start += 1
-    while start < stop and (text[stop - 1] == 32 or 9 <= text[stop - 1] <= 13):
-        stop -= 1
-    return text.slice(start, stop)
 
 cdef bint read_integer(String digits, bint is_negative, out_type* value):
     cdef uint64_t total = 0
@@ -123,5 +137,5 @@ to_number = tfkit.implements(
     "StringToNumber",
     shapes="(...) -> (...)",
     supports={"out_type": ["float32", "float64", "int32", "int64"]},
-    native=POINT + TO_NUMBER,
+    native=POINT + SPACES + TO_NUMBER,
 )

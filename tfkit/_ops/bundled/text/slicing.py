@@ -1,20 +1,12 @@
 """The ops that measure a string, or take a part of it without copying."""
 
 import tfkit
+from tfkit._ops.bundled._shared import SPACES
 
 STRIP = """
-cdef bint is_space(uint8_t byte):
-    return byte == 32 or 9 <= byte <= 13
-
 cdef void invoke(In[String] input, Out[String] output):
     for i in range(input.size):
-        text = input[i]
-        start, stop = <int64_t>0, text.size
-        while start < stop and is_space(text[start]):
-            start += 1
-        while start < stop and is_space(text[stop - 1]):
-            stop -= 1
-        output[i] = text.slice(start, stop)
+        output[i] = stripped(input[i])
 """
 
 CONTINUES = """
@@ -100,6 +92,6 @@ cdef void invoke(In[String] input, In[T] pos, In[T] len, Out[String] output, Str
             output[row * columns + column] = part(text, pos[at], len[at], in_characters)
 """
 
-strip = tfkit.implements("StringStrip", shapes="(...) -> (...)", native=STRIP)
+strip = tfkit.implements("StringStrip", shapes="(...) -> (...)", native=SPACES + STRIP)
 length = tfkit.implements("StringLength", shapes="(...) -> (...)", native=CONTINUES + LENGTH)
 substr = tfkit.implements("Substr", native=CONTINUES + SUBSTR)
