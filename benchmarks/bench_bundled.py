@@ -1,4 +1,6 @@
-"""Each bundled native kernel, as built for the package, against TensorFlow's on one thread.
+"""Each bundled native kernel, as built for the package, against TensorFlow's.
+
+Both have one thread, or as many as the variable THREADS says.
 
 Ours is a LiteRT invoke of a one-node model, and TensorFlow's an eager call. Both have their inputs
 in place, so neither converts an array. Arguments select cases:
@@ -15,7 +17,8 @@ import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
-os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ.get("THREADS", "1")
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import numpy as np
 import scipy.signal
@@ -207,7 +210,10 @@ def in_litert(op: Callable[..., Any], inputs: dict[str, Any], expected: Any) -> 
     converter.target_spec.supported_ops.add(tf.lite.OpsSet.SELECT_TF_OPS)
     converter.allow_custom_ops = True
     delegate = tfkit.delegate(tensorflow_fallback=False)
-    interpreter = Interpreter(model_content=converter.convert(), experimental_delegates=[delegate])
+    threads = int(os.environ["TF_NUM_INTRAOP_THREADS"])
+    interpreter = Interpreter(
+        model_content=converter.convert(), experimental_delegates=[delegate], num_threads=threads
+    )
     fed = {name: feedable(np.asarray(x)) for name, x in inputs.items()}
     results = interpreter.get_signature_runner()(**fed)
     for name, wanted in enumerated(expected):

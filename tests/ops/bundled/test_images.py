@@ -167,3 +167,11 @@ def test_extract_image_patches_refuses(attr, value):
     attrs = dict.fromkeys(["ksizes", "strides", "rates"], [1] * 4) | {attr: value}
     x = np.ones((1, 4, 4, 2), F)
     assert not agrees("ExtractImagePatches", images=x, padding="SAME", **attrs)
+
+
+def test_inputs_large_enough_for_several_threads():
+    rng = np.random.default_rng(0)
+    image = rng.normal(size=(2, 61, 47, 9)).astype("f")
+    window = {"strides": [1, 2, 1, 1], "padding": "SAME"}
+    assert agrees("ExtractImagePatches", images=image, ksizes=[1, 3, 3, 1], rates=[1] * 4, **window)
+    assert agrees("Erf", x=image, atol=1e-6)

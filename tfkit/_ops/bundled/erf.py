@@ -6,14 +6,16 @@ erf(x) = t / sqrt(1 + t^2), where t = x P(x^2), and P is a minimax fit from scri
 import tfkit
 
 SOURCE = """
+from cython.parallel cimport prange
 from libc.math cimport copysign, copysignf, sqrt, sqrtf
 
 # Horner's rule on alternate coefficients, as two short chains run side by side.
 cdef T polynomial(T z, const T* p, int count):
     cdef T first = p[0], second = p[1]
-    for k in range(1, count // 2):
-        first = first * (z * z) + p[2 * k]
-        second = second * (z * z) + p[2 * k + 1]
+    for k in range(1, 14):  # a loop of unknown length would poll for Ctrl-C, and not vectorize
+        if k < count // 2:
+            first = first * (z * z) + p[2 * k]
+            second = second * (z * z) + p[2 * k + 1]
     total = first * z + second
     return total * z + p[count - 1] if count % 2 else total
 
@@ -40,9 +42,13 @@ cdef T erf_double(T x):
     t = x * polynomial(x * x, p, 28)
     return copysign(1, x) if x * x > 36 else t / sqrt(1 + t * t)
 
-cdef void invoke(In[T] x, Out[T] y) noexcept nogil:
-    for i in range(x.size):
+cdef void erf_of(const T* x, T* y, int64_t count):
+    for i in range(count):
         y[i] = erf_float(x[i]) if sizeof(T) == 4 else erf_double(x[i])
+
+cdef void invoke(In[T] x, Out[T] y) noexcept nogil:
+    for start in prange(0, x.size, 4096, use_threads_if=x.size > 50_000):
+        erf_of(x.data + start, y.data + start, min(4096, x.size - start))
 """
 
 erf = tfkit.implements(

@@ -4,6 +4,7 @@ import tfkit
 from tfkit._ops.bundled._windows import WINDOWS
 
 SOURCE = """
+from cython.parallel cimport prange
 from libc.stdint cimport INT64_MAX
 from libc.string cimport memcpy, memset
 
@@ -38,19 +39,20 @@ cdef void invoke(AnyIn images, AnyOut patches, In[int64_t] ksizes, In[int64_t] s
         return
 
     pixel_bytes = depth * images.itemsize
-    to = <char*>patches.data
-    for b in range(batch):
-        for i in range(rows.count):
-            for j in range(columns.count):
-                x = j * strides[2] - columns.padding
-                for k in range(ksizes[1]):
-                    y = i * strides[1] - rows.padding + k * rates[1]
-                    if 0 <= y < height:
-                        row = <const char*>images.data + (b * height + y) * width * pixel_bytes
-                        copy_pixels(to, row, width, pixel_bytes, x, ksizes[2], rates[2])
-                    else:
-                        memset(to, 0, ksizes[2] * pixel_bytes)
-                    to += ksizes[2] * pixel_bytes
+    lines = batch * rows.count
+    for line in prange(lines, use_threads_if=patches.size > 200_000):
+        b, i = line // rows.count, line % rows.count
+        to = <char*>patches.data + line * (patches.size // lines) * images.itemsize
+        for j in range(columns.count):
+            x = j * strides[2] - columns.padding
+            for k in range(ksizes[1]):
+                y = i * strides[1] - rows.padding + k * rates[1]
+                if 0 <= y < height:
+                    row = <const char*>images.data + (b * height + y) * width * pixel_bytes
+                    copy_pixels(to, row, width, pixel_bytes, x, ksizes[2], rates[2])
+                else:
+                    memset(to, 0, ksizes[2] * pixel_bytes)
+                to = to + ksizes[2] * pixel_bytes
 """
 
 extract_image_patches = tfkit.implements(

@@ -108,6 +108,11 @@ cdef void invoke(AnyIn shape, AnyIn values, AnyIn default_value, AnyOut result,
         value_size *= values.shape[k]
     check_default(default_value.shape, values.shape)
     apply_shape(shape, dims, ragged + values.ndim, ragged)
+    cdef double extent = 1
+    for k in range(ragged + values.ndim):
+        extent *= max(dims[k], 1)
+    if extent > 1e15:
+        fail("the result would be too large")
     result.resize(Shape(dims, ragged + values.ndim))
     if result.size == 0:
         return

@@ -56,6 +56,8 @@ cdef void invoke(InList[int64_t] indices, AnyInList values, InList[int64_t] shap
                  Out[int64_t] output_shape, uint64_t num_buckets, int64_t hash_key):
     cdef int64_t rows = 0, crosses = 1, span
     cdef uint64_t buckets = num_buckets if num_buckets else INT64_MAX
+    if values.size:
+        fail("there are ", values.size, " sparse values, and no indices for them")
     for k in range(dense_inputs.size):
         column = dense_inputs[k]
         if column.ndim != 2 or (k and column.shape[0] != rows):
