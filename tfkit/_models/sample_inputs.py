@@ -83,7 +83,7 @@ def accepted_samples(
 
     `run` refuses an input by raising. The search for a first sample ends after `seconds`. Inputs
     that give empty or non-finite outputs show little, so the search goes on past those. Rows after
-    the second are left out once the later rows have taken `enough_seconds`.
+    the second are left out once the later rows have taken `enough_seconds` of processor time.
     """
     rng, deadline = np.random.default_rng(0), time.monotonic() + seconds
     refusals: list[Exception] = []
@@ -108,10 +108,10 @@ def accepted_samples(
     if best is None:
         raise NoValidInput(" ".join(str(refusals[0]).split())[-300:]) from refusals[0]
     _, recipe, first = best
-    found, start = [first], time.monotonic()
+    found, start = [first], time.process_time()
     for row in sizes[1:]:
         found += attempt(recipe, row)
-        if time.monotonic() - start > max(enough_seconds, 0.05):
+        if time.process_time() - start > enough_seconds:
             break
     return found
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -22,6 +24,7 @@ from tfkit._saving.lite.effects import Effects
 from tfkit._workers.worker import show_progress
 
 _SHAKES = 3
+_NO_TIME = 0.02  # seconds, that are not worth saving
 
 
 class Unverifiable(ModelError):
@@ -78,7 +81,7 @@ class Reference:
             return signature(inputs)
 
         with contextlib.suppress(*[NoValidInput] * bool(given)):
-            found = accepted_samples(signature.inputs, run, enough_seconds=seconds / 8)
+            found = accepted_samples(signature.inputs, run, enough_seconds=seconds / 16)
         found += [Sample(inputs, run(inputs)) for inputs in given]
         return self._run([each.inputs for each in found]) if self._effects.has_state else found
 
@@ -130,13 +133,21 @@ class Reference:
         def shaken(index: int) -> list[Arrays]:
             return [run[index].outputs for run in shaken_runs()]
 
+        # LiteRT's own kernels can be twenty times slower, so they start with the smallest sample.
+        order, limit = list(range(len(samples))), math.inf
         for has_xnnpack in (True, False):
-            results = candidate.run(key, inputs, candidate.runner(default_delegate=has_xnnpack))
-            for k, (sample, outputs) in enumerate(zip(samples, results, strict=True)):
+            runner, start = candidate.runner(default_delegate=has_xnnpack), time.process_time()
+            results = candidate.run(key, [inputs[k] for k in order], runner)
+            for k, outputs in zip(order, results, strict=True):
                 others = functools.partial(shaken, k)
-                if how := self._first_mismatch(sample.outputs, outputs, others):
+                if how := self._first_mismatch(samples[k].outputs, outputs, others):
                     without = "" if has_xnnpack else " and without XNNPACK"
-                    return f"{_place(key, sample.inputs)}{without}, {how}"
+                    return f"{_place(key, inputs[k])}{without}, {how}"
+                if time.process_time() - start > limit:
+                    break
+            limit = max((time.process_time() - start) / 2, _NO_TIME)
+            if not self._effects.has_state:
+                order.sort(key=lambda k: sum(array.size for array in inputs[k].values()))
         return ""
 
     def _first_mismatch(
