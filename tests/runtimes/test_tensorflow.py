@@ -16,6 +16,7 @@ import tensorflow as tf
 from ops.tools import each_runtime, unary
 
 import tfkit
+from tfkit._core.kernels.host import xla_handler
 
 X = tf.constant([1.0, 2.0])
 
@@ -97,7 +98,8 @@ def test_a_gradient_can_be_corrected():
 def test_keras_layer(tmp_path):
     layer = tfkit.keras.OpLayer(tf_one_pole, pole=0.9, name="smooth")
     model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2), layer])
-    assert model.output_shape == (None, 2)
+    has_xla = bool(xla_handler()) and not tf.config.get_visible_devices("GPU")
+    assert (model.output_shape, layer.supports_jit) == ((None, 2), has_xla)
     model.compile("sgd", "mse", jit_compile=layer.supports_jit)
     x = np.random.default_rng(0).normal(size=(32, 3)).astype("f4")
     losses = model.fit(x, x[:, :2], epochs=8, verbose=0).history["loss"]
