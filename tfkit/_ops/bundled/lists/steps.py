@@ -64,10 +64,10 @@ cdef void invoke(AnyIn input_handle, In[int32_t] index, AnyIn item, AnyOut outpu
     items = List.read(input_handle).copy_to(output_handle)
     items.element.check(item.shape)
     at = one(index)
-    if resize_if_index_out_of_bounds:
-        if 0 <= items.limit <= at:
-            fail("index ", at, " is out of range for a list of at most ", items.limit, " elements")
-        items.resize(max(items.size, at + 1))
+    if 0 <= items.limit <= at:
+        fail("index ", at, " is out of range for a list of at most ", items.limit, " elements")
+    if resize_if_index_out_of_bounds and at >= items.size:
+        items.resize(at + 1)
     items.set(at, item, 0, item.shape)
 """,
 )
