@@ -41,3 +41,11 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_private_parts_of_tensorflow_are_listed_and_confined():
+    listed = (ROOT / "docs" / "architecture.md").read_text().partition("## Private names")[2]
+    imports = r"(?m)^\s*from tensorflow\.python(?:\.(\w+)\S* import| import (\w+))"
+    for path in ROOT.glob("tfkit/**/*.py"):
+        for name in map("".join, re.findall(imports, path.read_text())):
+            assert f"`{name}`" in listed and path.parent.match("_runtimes/tensorflow"), path

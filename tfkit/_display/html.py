@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from html import escape
 
@@ -32,6 +33,8 @@ padding:2px 18px 2px 0;max-width:72ch;white-space:pre-wrap;overflow-wrap:break-w
 .tfkit .tk-warn{color:color-mix(in srgb,#d98a00 68%,currentColor)}
 .tfkit .tk-bad{color:color-mix(in srgb,#f0443a 78%,currentColor);font-weight:500}
 </style>"""
+# A narrow column would otherwise break a line after a number's minus sign.
+_NEGATIVE = re.compile(r"(?<![\w.])(-[\d.]+(e[-+]\d+)?|[\d.]+e-\d+)")
 
 
 def to_html(part: Part) -> str:
@@ -76,6 +79,7 @@ def _cells(tag: str, cells: Sequence[Cell]) -> str:
 def _cell(cell: Cell) -> str:
     text = escape(printable(cell))
     if isinstance(cell, Code):
+        text = _NEGATIVE.sub(r'<span style="white-space:nowrap">\g<0></span>', text)
         return f'<pre class="tk-code">{text}</pre>'
     # Outside <pre>, Jupyter typesets what stands between $ or \( marks in one run of text.
     text = text.replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")

@@ -270,7 +270,7 @@ def heat_map(
     pixels[is_empty] = 153  # masked
     for name, mask in marks.items():
         pixels[mask] = tuple(bytes.fromhex(_MARKS[name][1:]))
-    ramp_at = 400
+    ramp_at = 300
     children = [
         *frame.axes(whole_x=True, whole_y=True, grid=False),
         _image(pixels, _LEFT, _TOP, frame.width, inner),
