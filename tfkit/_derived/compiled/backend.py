@@ -116,8 +116,7 @@ class _Function(CxxFunction):  # type: ignore[misc]
         if not isinstance(node, gast.stmt) or isinstance(node, gast.FunctionDef):
             return super().visit(node)
         line = self._line = getattr(node, "lineno", None) or self._line
-        is_loop = isinstance(node, gast.For | gast.While)
-        if is_loop:
+        if isinstance(node, gast.For | gast.While) and not _is_bounded_by_memory(node):
             node.body.insert(0, poll := gast.Pass())
             poll.is_poll = True
         code = Statement("tk::poll()") if hasattr(node, "is_poll") else super().visit(node)
@@ -207,6 +206,19 @@ class _Function(CxxFunction):  # type: ignore[misc]
         code = f"numpy_kernel::{_RULE_OF[name]}({self._here}, {function}{arguments})"
         is_combined = isinstance(self.types.get(node), self.types.builder.CombinedTypes)
         return f"({self.typeof(node)}){code}" if is_combined else code
+
+
+def _is_bounded_by_memory(loop: Any) -> bool:
+    """Whether it is an innermost loop that goes along an array, and so needs no poll for Ctrl-C."""
+    inside = [node for statement in loop.body for node in gast.walk(statement)]
+    if isinstance(loop, gast.While) or any(isinstance(n, gast.For | gast.While) for n in inside):
+        return False
+    if not isinstance(loop.iter, gast.Call):
+        return True
+    always_run = (each for each in loop.body if isinstance(each, gast.Assign | gast.AugAssign))
+    indices = [n.slice for s in always_run for n in gast.walk(s) if isinstance(n, gast.Subscript)]
+    parts = (part for index in indices for part in getattr(index, "elts", [index]))
+    return any(isinstance(part, gast.Name) and part.id == loop.target.id for part in parts)
 
 
 def _library_function(code: str) -> tuple[str, str] | None:

@@ -120,7 +120,7 @@ TK_INLINE decltype(auto) item(Here here, V&& value) {
 }
 
 template <bool is_positive, class V, class I>
-TK_INLINE decltype(auto) at(Here here, V&& value, I&& index) {
+TK_INLINE decltype(auto) any_at(Here here, V&& value, I&& index) {
   if constexpr (is_array<V> && is_tuple<I>) {
     unpacked(index, [&](const auto&... each) { require_indices(here, value, each...); });
   } else if constexpr (is_array<V>) {
@@ -133,6 +133,37 @@ TK_INLINE decltype(auto) at(Here here, V&& value, I&& index) {
   }
   if constexpr (is_positive) return std::forward<V>(value).fast(std::forward<I>(index));
   else return std::forward<V>(value)[std::forward<I>(index)];
+}
+
+template <class V> constexpr bool is_dense = false;
+template <class T, class Shape> constexpr bool is_dense<types::ndarray<T, Shape>> = true;
+template <class V, class I, class = void> constexpr bool counts_to_element = false;
+template <class V>
+constexpr bool counts_to_element<V, long, std::enable_if_t<V::value == 1>> = true;
+template <class V, size_t rank>
+constexpr bool counts_to_element<V, types::array_tuple<long, rank>,
+                                 std::enable_if_t<V::value == rank>> = true;
+
+template <bool is_positive, class V, class I>
+TK_INLINE decltype(auto) at(Here here, V&& value, I&& index) {
+  if constexpr (is_dense<Bare<V>> && counts_to_element<Bare<V>, Bare<I>>) {
+    long offset = 0;  // the commonest case, which Pythran would check for negatives once more
+    const auto shape = shape_of(value);
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      long i;
+      if constexpr (is_whole<I>) i = index;
+      else i = index[axis];
+      if (TK_UNLIKELY(uint64_t(i) >= uint64_t(shape[axis]))) {
+        require_index(here, i, shape[axis]);
+        i += shape[axis];
+      }
+      offset = offset * shape[axis] + i;
+    }
+    using Element = decltype(std::forward<V>(value)[std::forward<I>(index)]);
+    return static_cast<Element>(value.buffer[offset]);
+  } else {
+    return any_at<is_positive>(here, std::forward<V>(value), std::forward<I>(index));
+  }
 }
 
 template <class V, class... I>

@@ -104,6 +104,8 @@ def _may_write_arguments(function: ast.stmt) -> bool:
 
     def is_fresh(value: ast.expr) -> bool:
         maker = getattr(getattr(value, "func", None), "attr", "").removesuffix("_like")
+        if isinstance(value, ast.Tuple):
+            return all(map(is_fresh, value.elts))
         return maker in fresh or isinstance(value, ast.Constant | ast.BinOp | ast.List)
 
     shared, written = set(), set()

@@ -43,6 +43,7 @@ void output(tk_context* call, int index, const Value& value) {
     if (!tensor) tk::host_refused();
     T* out = static_cast<T*>(tensor->data);
     bool fits = true;
+    if constexpr (std::is_same_v<T, From>) return void(std::copy_n(data, tensor->size, out));
     for (int64_t i = 0; i < tensor->size; ++i) {
       out[i] = T(data[i]);
       if constexpr (is_whole<T>) fits &= long(out[i]) == long(data[i]);

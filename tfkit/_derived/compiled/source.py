@@ -39,6 +39,10 @@ _ATTRS = {
     "list(float)": "list_of<double>({0}->floats, {0}->count)",
 }
 _HEADERS = ("core", "types/ndarray", "types/exceptions", "numpy/array", "numpy/asarray")
+# Or each store would make a loop read its arrays' shapes again. An older GCC would drop other flags.
+_STRICT_ALIASING = """#if __GNUC__ >= 12
+#pragma GCC optimize("strict-aliasing")
+#endif"""
 _FOLDER = Path(__file__).parent
 
 
@@ -87,6 +91,7 @@ class KernelSource:
         lines = [
             f"#@ c++ {json.dumps({'dtypes': dtypes, 'include': 'pythran'})}",
             f"// Translated from NumPy by Pythran {metadata.version('pythran')}.",
+            _STRICT_ALIASING,
             *("#undef NDEBUG", "#define NDEBUG", "#define PYTHRAN_BLAS_NONE"),
             *["#define THREAD_SAFE_REF_COUNT"] * has_constants,
             *("#define TK_KERNEL_CHECKED true", '#include "tfkit/dialect/stop.h"'),
