@@ -108,8 +108,6 @@ def known_remedy(op: str) -> str | None:
     return None
 
 
-package_remedy = known_remedy
-
 CALLBACK_REMEDY = (
     "it calls a Python callback (tf.numpy_function or tf.py_function) whose body is not in the "
     "file; define that function with tfkit.op and save the model again"
