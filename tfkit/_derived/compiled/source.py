@@ -39,7 +39,7 @@ _ATTRS = {
     "list(float)": "list_of<double>({0}->floats, {0}->count)",
 }
 _HEADERS = ("core", "types/ndarray", "types/exceptions", "numpy/array", "numpy/asarray")
-# Or each store would make a loop read its arrays' shapes again. An older GCC would drop other flags.
+# Or each store makes a loop read its arrays' shapes again. An older GCC would drop other flags.
 _STRICT_ALIASING = """#if __GNUC__ >= 12
 #pragma GCC optimize("strict-aliasing")
 #endif"""
