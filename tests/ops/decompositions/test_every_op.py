@@ -2,11 +2,12 @@
 
 import functools
 import importlib
+import re
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import run_python
+from support import ROOT, run_python
 
 import tfkit
 from tfkit._arrays.closeness import Tolerance, difference
@@ -96,3 +97,9 @@ def test_on_the_inputs_that_check_generates(name):
             assert found.verdict != "different", (found, sample)
         compared += 1
     assert compared >= 5
+
+
+def test_the_docs_list_every_op():
+    page = (ROOT / "docs/decompositions.md").read_text()
+    table = page[page.index("| Family |") : page.index("## What is declined")]
+    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(MODULES)
