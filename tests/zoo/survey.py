@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from zoo.cases import CASES
@@ -34,7 +33,7 @@ class Verdict:
 def survey(name: str, folder: Path) -> Verdict:
     path = folder / f"{name}.tflite"
     program, specs = CASES[name].build()
-    examples = _examples(name, specs)
+    examples = _examples(name)
     with warnings.catch_warnings(action="ignore"):
         try:
             tfkit.save(program, path, inputs=specs, builtins_only=True)
@@ -51,23 +50,15 @@ def survey(name: str, folder: Path) -> Verdict:
     return Verdict("builtins")
 
 
-def _examples(name, specs):
-    """Inputs and TensorFlow's outputs, from a second copy of the model, as one may have state."""
+def _examples(name):
+    """Inputs and TensorFlow's outputs, from a second copy of the model, as one may have state.
+
+    It runs eagerly: Keras traces TimeDistributed wrongly for an unknown number of steps.
+    """
     program, _ = CASES[name].build()
-    function = tf.function(lambda inputs: program(**inputs), input_signature=[specs])
-    function = function.get_concrete_function()
     rng = np.random.default_rng(1)
     samples = [CASES[name].sample(rng, batch) for batch in BATCHES]
-    return [
-        (
-            x,
-            {
-                key: np.asarray(y)
-                for key, y in function(tf.nest.map_structure(tf.constant, x)).items()
-            },
-        )
-        for x in samples
-    ]
+    return [(x, {key: np.asarray(y) for key, y in program(**x).items()}) for x in samples]
 
 
 def _with_native_kernels(program, specs, path, examples, ops, refusal) -> Verdict:

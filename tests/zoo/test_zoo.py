@@ -9,9 +9,7 @@ from zoo.cases import CASES
 from zoo.survey import difference, survey
 
 
-@pytest.mark.parametrize(
-    "name", ["lstm_masking", "video_net", "mfcc", "nms", "ctc_greedy", "solve", "resize_antialias"]
-)
+@pytest.mark.parametrize("name", ["lstm_masking", "video_net", "stft_length_30", "nms", "eigvalsh"])
 def test_saves_as_builtins_and_matches_tensorflow(name, tmp_path):
     verdict = survey(name, tmp_path)
     assert verdict.kind == "builtins", verdict

@@ -23,6 +23,12 @@ RESOLVERS = {
 }
 
 
+def first_in_ci(values):
+    """Parameters of which CI runs only the first: each costs a conversion or several."""
+    rows = [value if isinstance(value, tuple) else (value,) for value in values]
+    return [pytest.param(*row, marks=[pytest.mark.slow] if k else []) for k, row in enumerate(rows)]
+
+
 def draw(*shape, dtype="float32", style="mixed", seed=0):
     """Values as `tfkit.check` generates them."""
     return fill(as_dtype(dtype), shape, style, np.random.default_rng([seed, *shape]))

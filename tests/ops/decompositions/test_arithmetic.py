@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from ops.decompositions.harness import F, all_styles, declines, draw
+from ops.decompositions.harness import F, all_styles, declines, draw, first_in_ci
 
 
 def integers(dtype, seed=0):
@@ -68,7 +68,7 @@ def test_reductions(agrees, op, dtype):
     agrees(op, [{"input": x}, {"input": x[:, :0]}], axis=[1], keep_dims=True)
 
 
-@pytest.mark.parametrize("dtype", ["int64", "int32", "complex64"])
+@pytest.mark.parametrize("dtype", first_in_ci(["int64", "int32", "complex64"]))
 def test_matrix_products(agrees, dtype):
     def sample(k):
         return {"a": draw(k, 3, dtype=dtype) * 12345, "b": draw(4, k, dtype=dtype)}
@@ -97,7 +97,9 @@ def test_dtypes_that_no_builtin_can_hold_are_declined(dtype):
     declines("AddV2", dtype, {"x": draw(3, dtype=dtype), "y": draw(3, dtype=dtype)})
 
 
-@pytest.mark.parametrize(("exclusive", "reverse"), [(False, False), (True, True), (True, False)])
+@pytest.mark.parametrize(
+    ("exclusive", "reverse"), first_in_ci([(False, False), (True, True), (True, False)])
+)
 def test_scans(agrees, exclusive, reverse):
     options = {"axis": 1, "exclusive": exclusive, "reverse": reverse}
     shapes = [(2, 13, 3), (1, 1, 1), (2, 0, 3), (0, 4, 1), (1, 64, 2)]
@@ -140,12 +142,14 @@ def test_a_product_of_rank_7(agrees):
 
 @pytest.mark.parametrize(
     ("equation", "shapes"),
-    [
-        ("bii->b", [(2, 3, 3)]),
-        ("...ij,...jk->k...i", [(2, 1, 3, 4), (5, 4, 2)]),
-        ("abca,dbe->ec", [(2, 3, 4, 2), (5, 3, 2)]),
-        ("bi,bj->jbi", [(2, 3), (2, 4)]),
-    ],
+    first_in_ci(
+        [
+            ("bii->b", [(2, 3, 3)]),
+            ("...ij,...jk->k...i", [(2, 1, 3, 4), (5, 4, 2)]),
+            ("abca,dbe->ec", [(2, 3, 4, 2), (5, 3, 2)]),
+            ("bi,bj->jbi", [(2, 3), (2, 4)]),
+        ]
+    ),
 )
 def test_einsum(agrees, equation, shapes):
     agrees("Einsum", [{"inputs": [draw(*shape) for shape in shapes]}], equation=equation, atol=1e-6)

@@ -21,6 +21,7 @@ from tfkit._runtimes.interface import TENSORFLOW
 from tfkit._workers import jobs
 
 TENSORFLOWS = sorted(op for op, module in MODULES.items() if module != "mediapipe")
+DECLINED_DTYPES = ("float64", "complex128", "bfloat16", "uint64")
 
 
 def test_the_index_lists_just_what_the_modules_hold():
@@ -41,9 +42,13 @@ def test_the_index_is_light():
 
 def accepted_samples(op, most):
     """What `tfkit.check` would give the op, with TensorFlow's results."""
-    make = functools.partial(OpTrials, op)
+    make, space = functools.partial(OpTrials, op), Space.of_op(op)
+    for attr in space.attrs:  # or the search may settle on a dtype that is declined
+        if attr.type == "type":
+            dtypes = [d for d in space.candidates[attr.name] if d not in DECLINED_DTYPES]
+            space.candidates[attr.name] = sorted(dtypes, key=lambda dtype: dtype != "float32")
     with jobs.worker_for(make, ops=[op], modules=TENSORFLOW.imports, timeout=60) as place:
-        search = Search(Space.of_op(op), functools.partial(place.call, "run", "tensorflow"), 0)
+        search = Search(space, functools.partial(place.call, "run", "tensorflow"), 0)
         search.cover()
     found = [(sample, outcome.outputs) for sample, outcome in search.trials if outcome.ok]
     return found[:: len(found) // most + 1]
@@ -68,7 +73,7 @@ LEFT_OUT = {
     **dict.fromkeys(["Igamma", "Igammac"], ("large values",)),
     "DepthwiseConv2dNative": ("infinities", "large values"),
 }
-IN_CI = {"Atanh", "Cumprod", "FloorDiv"}
+IN_CI = {"Atanh", "FloorDiv"}
 
 
 @pytest.mark.parametrize(

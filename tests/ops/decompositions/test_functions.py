@@ -70,8 +70,9 @@ def test_gamma_functions(agrees, op):
     is_hard = (EVERYWHERE > -9) & ((-2 if op == "Lgamma" else 3) > EVERYWHERE)
     is_hard |= (EVERYWHERE < 0) & (op == "Digamma")
     agrees(op, shapes(EVERYWHERE[~is_hard]), reference=in_float64(op))
+    # Adding i makes the tolerance absolute below 1, and relative above.
     hard = [{"x": EVERYWHERE[is_hard]}]
-    agrees(op, hard, reference=in_float64(op), view=lambda ys: [np.hypot(ys[0], 1) + ys[0] / 2])
+    agrees(op, hard, reference=in_float64(op), view=lambda ys: [ys[0] + 1j])
 
 
 @pytest.mark.parametrize("op", ["Igamma", "Igammac"])

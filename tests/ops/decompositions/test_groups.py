@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from ops.decompositions.harness import F, all_styles, declines, draw
+from ops.decompositions.harness import F, all_styles, declines, draw, first_in_ci
 
 I = np.int32  # noqa: E741
 
@@ -34,7 +34,7 @@ def test_sparse_segments(agrees, op):
     agrees(op, [{"data": draw(6, 3), "indices": [5, 0, 0, 2], "segment_ids": I([0, 2, 2, 2])}])
 
 
-@pytest.mark.parametrize("binary", [False, True])
+@pytest.mark.parametrize("binary", first_in_ci([False, True]))
 @pytest.mark.parametrize("shape", [(30,), (3, 10)])
 def test_bincounts(agrees, shape, binary):
     x = np.abs(draw(*shape, dtype="int64"))
@@ -80,12 +80,14 @@ def test_searching(agrees, op):
 
 @pytest.mark.parametrize(
     ("dtype", "limits", "bins"),
-    [
-        ("float32", [-2, 2], 5),
-        ("float32", [0, 1], 10),
-        ("int32", [-7, 9], 6),
-        ("float32", [0, 1], 1),
-    ],
+    first_in_ci(
+        [
+            ("float32", [-2, 2], 5),
+            ("float32", [0, 1], 10),
+            ("int32", [-7, 9], 6),
+            ("float32", [0, 1], 1),
+        ]
+    ),
 )
 def test_histograms_agree_on_the_edges(agrees, dtype, limits, bins):
     edges = np.linspace(*limits, 2 * bins + 1).astype(dtype)
@@ -95,20 +97,20 @@ def test_histograms_agree_on_the_edges(agrees, dtype, limits, bins):
     agrees("HistogramFixedWidth", samples, value_range=np.array(limits, dtype), nbins=bins)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize("dtype", first_in_ci(["float32", "int64"]))
 def test_unique_with_counts(agrees, dtype):
     x = all_styles(dtype)
     agrees("UniqueWithCounts", [{"x": np.concatenate([x, x])}, {"x": x[:1]}])
 
 
-@pytest.mark.parametrize("dtype", ["int32", "int64", "float32"])
+@pytest.mark.parametrize("dtype", first_in_ci(["int32", "int64", "float32"]))
 def test_ragged_ranges(agrees, dtype):
     starts, limits, deltas = np.array([[0, 5, 3, 9, 2], [4, 5, 0, -3, 9], [1, 2, 1, -5, 3]], dtype)
     agrees("RaggedRange", [{"starts": starts, "limits": limits, "deltas": deltas}])
 
 
-@pytest.mark.parametrize("shape", [-1, [2, -1, 2, 2], [5, 4, -1, -1]])
-@pytest.mark.parametrize("by_ids", [False, True])
+@pytest.mark.parametrize("shape", first_in_ci([-1, [2, -1, 2, 2], [5, 4, -1, -1]]))
+@pytest.mark.parametrize("by_ids", first_in_ci([False, True]))
 def test_ragged_to_dense(agrees, shape, by_ids):
     partitions = [np.int64([0, 2, 2, 5]), np.int64([0, 1, 4, 4, 6, 7])]
     kinds = ["ROW_SPLITS"] * 2
@@ -127,7 +129,7 @@ def test_ragged_to_dense(agrees, shape, by_ids):
     )
 
 
-@pytest.mark.parametrize(("merge", "blank"), [(True, -1), (False, 0)])
+@pytest.mark.parametrize(("merge", "blank"), first_in_ci([(True, -1), (False, 0)]))
 def test_greedy_ctc(agrees, merge, blank):
     samples = [
         {"inputs": draw(20, 4, 3, style="halves"), "sequence_length": I([20, 7, 0, 1])},

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from ops.decompositions.harness import F, declines, draw
+from ops.decompositions.harness import F, declines, draw, first_in_ci
 
 SHAPES = [(2, 7, 9, 3), (1, 4, 5, 1), (1, 16, 6, 2), (0, 7, 9, 3)]
 CLOSE = {"atol": 3e-6}
@@ -11,7 +11,7 @@ def images(name, shapes=SHAPES, **options):
     return [{name: draw(*shape, **options)} for shape in shapes]
 
 
-@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+@pytest.mark.parametrize("padding", first_in_ci(["SAME", "VALID"]))
 @pytest.mark.parametrize("op", ["MaxPool3D", "AvgPool3D"])
 def test_pooling_volumes(agrees, op, padding):
     volumes = images("input", [(2, 5, 6, 7, 2), (1, 3, 2, 4, 1), (3, 5, 6, 7, 2)])
@@ -28,7 +28,7 @@ def test_pooling_with_channels_first(agrees):
     agrees("MaxPool3D", volumes, reference=reference, data_format="NCDHW", **options)
 
 
-@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+@pytest.mark.parametrize("padding", first_in_ci(["SAME", "VALID"]))
 def test_windows(agrees, padding):
     options = {"strides": [1, 2, 1, 1], "padding": padding}
     rates = [1, 1, 2, 1]
@@ -53,7 +53,7 @@ def test_patches_of_large_integers(agrees):
     )
 
 
-@pytest.mark.parametrize("padding", ["SAME", "VALID", "EXPLICIT"])
+@pytest.mark.parametrize("padding", first_in_ci(["SAME", "VALID", "EXPLICIT"]))
 def test_depthwise_convolution(agrees, padding):
     samples = [
         {"input": draw(*s), "filter": draw(3, k, s[3], k)} for s in SHAPES[:3] for k in (2, 1)
@@ -63,8 +63,10 @@ def test_depthwise_convolution(agrees, padding):
     agrees("DepthwiseConv2dNative", samples, **options, **CLOSE)
 
 
-@pytest.mark.parametrize("size", [[5, 11], [1, 301]])
-@pytest.mark.parametrize(("corners", "centers"), [(False, False), (True, False), (False, True)])
+@pytest.mark.parametrize("size", first_in_ci([[5, 11], [1, 301]]))
+@pytest.mark.parametrize(
+    ("corners", "centers"), first_in_ci([(True, False), (False, False), (False, True)])
+)
 def test_resizing(agrees, size, corners, centers):
     samples = images("images", [*SHAPES, (1, 1, 1, 1), (1, 3, 777, 1)])
     options = {"size": size, "align_corners": corners, **CLOSE}
@@ -80,16 +82,18 @@ def test_resizing_bytes_to_a_computed_size(agrees):
 
 @pytest.mark.parametrize(
     "kernel",
-    [
-        "lanczos1",
-        "lanczos3",
-        "lanczos5",
-        "gaussian",
-        "box",
-        "triangle",
-        "keyscubic",
-        "mitchellcubic",
-    ],
+    first_in_ci(
+        [
+            "lanczos1",
+            "lanczos3",
+            "lanczos5",
+            "gaussian",
+            "box",
+            "triangle",
+            "keyscubic",
+            "mitchellcubic",
+        ]
+    ),
 )
 def test_scaling_and_translating(agrees, kernel):
     moves = [([0.7, 1.3], [0, 0]), ([2, 0.25], [1.5, -1]), ([0.1, 1], [0, 9])]
@@ -103,7 +107,8 @@ def test_scaling_and_translating(agrees, kernel):
 
 
 @pytest.mark.parametrize(
-    ("method", "size"), [("bilinear", [4, 7]), ("nearest", [5, 4]), ("bilinear", [1, 2])]
+    ("method", "size"),
+    first_in_ci([("bilinear", [4, 7]), ("nearest", [5, 4]), ("bilinear", [1, 2])]),
 )
 def test_crops(agrees, method, size):
     boxes = np.concatenate(
@@ -123,8 +128,8 @@ def test_crops(agrees, method, size):
     )
 
 
-@pytest.mark.parametrize("fill", ["CONSTANT", "REFLECT", "WRAP", "NEAREST"])
-@pytest.mark.parametrize("interpolation", ["NEAREST", "BILINEAR"])
+@pytest.mark.parametrize("fill", first_in_ci(["CONSTANT", "REFLECT", "WRAP", "NEAREST"]))
+@pytest.mark.parametrize("interpolation", first_in_ci(["NEAREST", "BILINEAR"]))
 def test_projective_transforms(agrees, interpolation, fill):
     transforms = [
         draw(2, 8) * F([1, 1, 9, 1, 1, 9, 0.01, 0.01]),
@@ -161,13 +166,15 @@ def test_colors(agrees):
         agrees(op, [sample | {name: F(v)} for sample in samples for v in values], **CLOSE)
 
 
-@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+@pytest.mark.parametrize("padding", first_in_ci(["SAME", "VALID"]))
 def test_patches_of_volumes(agrees, padding):
     options = {"ksizes": [1, 3, 2, 2, 1], "strides": [1, 2, 1, 3, 1], "padding": padding}
     agrees("ExtractVolumePatches", images("input", [(2, 5, 4, 7, 2)]), **options)
 
 
-@pytest.mark.parametrize(("corners", "centers"), [(False, False), (True, False), (False, True)])
+@pytest.mark.parametrize(
+    ("corners", "centers"), first_in_ci([(False, False), (True, False), (False, True)])
+)
 def test_resizing_integers(agrees, corners, centers):
     options = {"size": [13, 3], "align_corners": corners, "half_pixel_centers": centers}
     agrees("ResizeNearestNeighbor", images("images", SHAPES[:3], dtype="int64"), **options)

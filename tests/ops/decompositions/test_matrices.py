@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from ops.decompositions.harness import F, draw
+from ops.decompositions.harness import F, draw, first_in_ci
 
 SQUARES = [(2, 3, 3), (1, 1, 1), (3, 12, 12), (0, 3, 3), (2, 2, 2)]
 NEEDS_SWAPS = F([[[0, 2, 1], [0, 0, -3], [5, 1, 1]]])
@@ -10,7 +10,7 @@ def squares(style="mixed"):
     return [draw(*shape, style=style) for shape in SQUARES]
 
 
-@pytest.mark.parametrize("adjoint", [False, True])
+@pytest.mark.parametrize("adjoint", first_in_ci([False, True]))
 def test_inverses_and_solutions(agrees, adjoint):
     matrices = [*squares(), NEEDS_SWAPS]
     agrees("MatrixInverse", [{"input": a} for a in matrices], adjoint=adjoint, atol=3e-5)
@@ -34,7 +34,9 @@ def test_cholesky_spoils_only_the_matrix_that_is_not_definite(agrees):
     agrees("Cholesky", [{"input": a}], view=lambda ys: [np.tril(ys[0])])
 
 
-@pytest.mark.parametrize(("lower", "adjoint"), [(True, False), (True, True), (False, False)])
+@pytest.mark.parametrize(
+    ("lower", "adjoint"), first_in_ci([(True, False), (True, True), (False, False)])
+)
 def test_triangular_solutions(agrees, lower, adjoint):
     samples = [{"matrix": a[:, None], "rhs": draw(2, a.shape[1], 3)} for a in squares("definite")]
     agrees("MatrixTriangularSolve", samples, lower=lower, adjoint=adjoint, atol=1e-6)
@@ -56,13 +58,13 @@ def flipped(a):
     return a.swapaxes(-1, -2)
 
 
-@pytest.mark.parametrize("full", [False, True])
+@pytest.mark.parametrize("full", first_in_ci([False, True]))
 def test_qr_has_tensorflows_signs(agrees, full):
     samples = [{"input": a} for a in [*RECTANGLES, DEGENERATE[0][[0, 2, 3, 4]]]]
     agrees("Qr", samples, full_matrices=full, atol=1e-5)
 
 
-@pytest.mark.parametrize("full", [False, True])
+@pytest.mark.parametrize("full", first_in_ci([False, True]))
 def test_svd(agrees, full):
     def up_to_signs(outputs):
         s, u, v = outputs

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from ops.decompositions import harness
-from ops.decompositions.harness import F, declines, draw
+from ops.decompositions.harness import F, declines, draw, first_in_ci
 
 DTYPES = ["float32", "bool", "complex64", "float64", "uint16", "string"]
 
@@ -19,7 +19,7 @@ def masks(rng, count):
     }, kinds
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", first_in_ci(range(6)))
 def test_strided_slices(agrees, seed):
     rng = np.random.default_rng(seed)
     options, kinds = masks(rng, 5)
@@ -46,7 +46,7 @@ def test_a_slice_whose_bounds_are_computed():
         harness.agrees("fixed", "StridedSlice", bounds, **function)
 
 
-@pytest.mark.parametrize("dtype", ["complex64", "bool"])
+@pytest.mark.parametrize("dtype", first_in_ci(["complex64", "bool"]))
 def test_rearrangements(agrees, dtype):
     x, y = (draw(2, 3, 1, 2, 2, 4, dtype=dtype, seed=seed) for seed in (0, 1))
     agrees("Slice", [{"input": x}], begin=[0, 1, 0, 0, 1, 1], size=[-1, 2, 1, 2, -1, 2])
@@ -70,13 +70,15 @@ def test_roll(agrees):
 
 @pytest.mark.parametrize(
     ("k", "align"),
-    [
-        (0, "RIGHT_LEFT"),
-        (-1, "LEFT_LEFT"),
-        ([-2, 1], "RIGHT_LEFT"),
-        ([1, 2], "LEFT_RIGHT"),
-        ([-1, 1], "RIGHT_RIGHT"),
-    ],
+    first_in_ci(
+        [
+            (0, "RIGHT_LEFT"),
+            (-1, "LEFT_LEFT"),
+            ([-2, 1], "RIGHT_LEFT"),
+            ([1, 2], "LEFT_RIGHT"),
+            ([-1, 1], "RIGHT_RIGHT"),
+        ]
+    ),
 )
 def test_diagonals(agrees, k, align):
     matrices = [draw(2, 4, 4), draw(1, 3, 6), draw(3, 5, 3), draw(0, 3, 3)]
@@ -106,7 +108,7 @@ def test_joining_and_splitting(agrees):
     agrees("ShapeN", [{"input": [x, y[0]]}])
 
 
-@pytest.mark.parametrize("mode", ["REFLECT", "SYMMETRIC"])
+@pytest.mark.parametrize("mode", first_in_ci(["REFLECT", "SYMMETRIC"]))
 def test_mirror_pad(agrees, mode):
     agrees("MirrorPad", [{"input": draw(4, 5, dtype="bool")}], paddings=[[0, 3], [2, 1]], mode=mode)
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from ops.decompositions.harness import F, draw
+from ops.decompositions.harness import F, draw, first_in_ci
 
 
 def detections(n, style="unit", seed=0):
@@ -29,13 +29,13 @@ def test_padded(agrees):
     agrees("NonMaxSuppressionV4", SAMPLES, pad_to_max_output_size=True)
 
 
-@pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.parametrize("padded", first_in_ci([False, True]))
 def test_soft(agrees, padded):
     samples = [sample | {"soft_nms_sigma": F(sigma)} for sample in SAMPLES for sigma in (0.37, 0)]
     agrees("NonMaxSuppressionV5", samples, pad_to_max_output_size=padded)
 
 
-@pytest.mark.parametrize("switch", [False, True])
+@pytest.mark.parametrize("switch", first_in_ci([False, True]))
 def test_combined(agrees, switch):
     samples = [
         {
