@@ -70,6 +70,8 @@ NOT_FINITE = ("NaN", "infinities")
 LEFT_OUT = {
     **dict.fromkeys(["AdjustHue", "AdjustSaturation", "Qr"], NOT_FINITE),
     **dict.fromkeys(["CTCGreedyDecoder", "CumulativeLogsumexp", "MaxPoolWithArgmax"], ("NaN",)),
+    "RGBToHSV": ("NaN",),
+    "RealDiv": ("infinities", "zeros"),  # a complex quotient is NaN there, as the docs say
     **dict.fromkeys(["Igamma", "Igammac"], ("large values",)),
     "DepthwiseConv2dNative": ("infinities", "large values"),
 }
