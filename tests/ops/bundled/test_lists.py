@@ -76,6 +76,7 @@ class RandomList:
         old = pick(rng, self.lists[-1], self.lists[-1], pick(rng, *self.lists))
         size = int(tf.raw_ops.TensorListLength(input_handle=old))
         at, several, stated = self.index(size), self.index(size, 2), self.stated()
+        gapless = np.minimum(several, size)  # TensorFlow fills a gap with empty float vectors
         grown = {"resize_if_index_out_of_bounds": True}
         leading = np.int64(rng.integers(0, 3, pick(rng, 0, 0, size)))
         name, inputs, outputs, attrs = pick(
@@ -85,7 +86,7 @@ class RandomList:
             ("PushBack", [self.item()], [VARIANT], {}),
             ("PopBack", [stated], [VARIANT, dtype], {}),
             ("Resize", [self.index(self.span)], [VARIANT], {}),
-            ("ScatterIntoExistingList", [self.tensor(2, *self.shape), several], [VARIANT], {}),
+            ("ScatterIntoExistingList", [self.tensor(2, *self.shape), gapless], [VARIANT], {}),
             ("GetItem", [at, stated], [dtype], {}),
             ("Gather", [several, stated], [dtype], {}),
             ("Stack", [stated], [dtype], {"num_elements": pick(rng, -1, size + self.rarely())}),
