@@ -59,7 +59,7 @@ NOT_COMPARED = {
     # The search finds no input that TensorFlow accepts.
     *(f"NonMaxSuppressionV{version}" for version in (2, 3, 4, 5)),
     *("ImageProjectiveTransformV2", "ImageProjectiveTransformV3", "MatrixDiagV3"),
-    *("RaggedTensorToTensor", "StridedSlice"),
+    *("Einsum", "RaggedTensorToTensor", "StridedSlice"),
     # TensorFlow's result is arbitrary in part: signs, ties, or memory that it never wrote.
     *("Svd", "SelfAdjointEigV2", "CombinedNonMaxSuppression", "Cholesky"),
     # Nearly singular matrices are generated, which magnify rounding.
