@@ -150,3 +150,8 @@ def test_in_top_k(agrees):
     predictions = draw(12, 5, style="halves")
     predictions[0, 3] = np.nan
     agrees("InTopKV2", [{"predictions": predictions, "targets": I(range(12)) % 7}], k=2)
+
+
+def test_a_range_that_starts_far_past_its_limit_is_empty(agrees):
+    starts, limits = np.int64([2**63 - 1, 2**40, 1]), np.int64([-8, 7, 4])
+    agrees("RaggedRange", [{"starts": starts, "limits": limits, "deltas": np.int64([4, 1, 1])}])

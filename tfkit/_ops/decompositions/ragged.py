@@ -42,7 +42,8 @@ def ragged_range(
         lengths = tf.math.ceil(divide(limits - starts, deltas))
     else:
         lengths = -floor_div(starts - limits, deltas)
-    splits = _splits(tf.maximum(tf.cast(lengths, tf.int32), 0))
+    is_empty = tf.not_equal(limits > starts, deltas > 0)  # its length may have overflowed
+    splits = _splits(tf.where(is_empty, 0, tf.cast(lengths, tf.int32)))
     rows = row_ids(splits, splits[-1])
     steps = tf.cast(tf.range(splits[-1]) - tf.gather(splits, rows), starts.dtype)
     return tf.cast(splits, Tsplits), tf.gather(starts, rows) + steps * tf.gather(deltas, rows)
