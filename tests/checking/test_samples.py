@@ -28,7 +28,7 @@ def op():
 def covered(op, seed):
     search = Search(Space.of_op(op), lambda sample: Outcome("ok"), seed)
     search.cover()
-    return [sample for sample, _ in search.trials]
+    return [sample for sample, _ in search.attempts]
 
 
 def test_samples_fit_the_rule_and_cover_dtypes_attrs_sizes_and_edge_values(op):

@@ -31,17 +31,17 @@ def differences(sample: Sample, runs: Sequence[Run], tolerance: Tolerance) -> li
     tolerance = replace(tolerance, inputs=sample.inputs)
     found = [difference(expected, actual, tolerance) for expected, actual in pairs]
     suspects = [
-        slot
-        for slot, each in enumerate(found)
-        if each.verdict == "different" and not each.mismatch and is_inexact(pairs[slot][0])
+        position
+        for position, each in enumerate(found)
+        if each.verdict == "different" and not each.mismatch and is_inexact(pairs[position][0])
     ]
     if suspects and tolerance.rtol is None and tolerance.atol is None:
         responses = [_response(sample, run, tolerance) for run in runs]
-        for slot in suspects:
+        for position in suspects:
             with np.errstate(over="ignore"):
-                slack = 4 * np.maximum(*(response[slot] for response in responses))
-            expected, actual = pairs[slot]
-            found[slot] = difference(expected, actual, tolerance, slack)
+                slack = 4 * np.maximum(*(response[position] for response in responses))
+            expected, actual = pairs[position]
+            found[position] = difference(expected, actual, tolerance, slack)
     return found
 
 
@@ -68,7 +68,7 @@ def _response(sample: Sample, run: Run, tolerance: Tolerance) -> list[Array]:
     with np.errstate(all="ignore"):
         for is_large, opposites in _nudged(sample, least):
             results = [run(each).outputs for each in opposites]
-            for slot, (output, *moved) in enumerate(zip(outputs, *results, strict=False)):
+            for position, (output, *moved) in enumerate(zip(outputs, *results, strict=False)):
                 if not is_inexact(output) or any(each.shape != output.shape for each in moved):
                     continue
                 up, down = (widened(each) - widened(output) for each in moved)
@@ -78,7 +78,7 @@ def _response(sample: Sample, run: Run, tolerance: Tolerance) -> list[Array]:
                 else:  # at the rim of a domain, rounding decides whether there is a number at all
                     flips = [np.isnan(widened(m)) != np.isnan(widened(output)) for m in moved]
                     shift = np.where(np.logical_or(*flips), np.inf, shift)
-                largest[slot] = np.maximum(largest[slot], shift)
+                largest[position] = np.maximum(largest[position], shift)
     return largest
 
 

@@ -10,12 +10,12 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from tfkit._arrays import dtypes
-from tfkit._checking.check.probes import OpTrials
+from tfkit._checking.check.probes import OpProbes
 from tfkit._checking.samples.attrs import COMMON_DTYPES
 from tfkit._checking.samples.examples import obstacle
 from tfkit._checking.samples.search import Search
 from tfkit._checking.samples.space import Plan, Space
-from tfkit._display import Card, Cell, Code, Drawn, Part, Section, Table, Text
+from tfkit._display import Card, Code, Drawn, Entry, Part, Section, Table, Text
 from tfkit._ops import bundled, registry
 from tfkit._ops.op import Op
 from tfkit._runtimes.interface import LITERT, TENSORFLOW
@@ -102,7 +102,7 @@ class DtypeTable(Drawn):
         parts += [Code(str(attr)) for attr in spec.attrs if attr.kind != "type"]
         columns = ["dtype", "declared", "TensorFlow kernel", *["LiteRT"] * self._has_litert, ""]
         for attr, rows in itertools.groupby(self.rows, lambda row: row.attr):
-            cells: list[list[Cell]] = [
+            cells: list[list[Entry]] = [
                 [
                     row.dtype,
                     _mark(row.declared, "muted"),
@@ -171,7 +171,7 @@ def _tried(op: Op, rows: Sequence[Support]) -> list[Support]:
     space = Space.of_op(op)
     if reason := obstacle(op, space):
         return _untried(rows, reason)
-    make, modules = functools.partial(OpTrials, op), (*LITERT.imports, *TENSORFLOW.imports)
+    make, modules = functools.partial(OpProbes, op), (*LITERT.imports, *TENSORFLOW.imports)
     with jobs.worker_for(make, ops=None, modules=modules, timeout=_TIMEOUT) as place:
         search = Search(space, functools.partial(place.call, "run", "tensorflow"), 0)
         if (plan := search.first()) is None:
@@ -193,7 +193,7 @@ def _try(op: Op, row: Support, base: Plan, search: Search, place: Place) -> Supp
     plan = replace(base, attrs=attrs)
     sample, is_accepted = search.with_dtypes_to_suit(plan, row.attr)
     has_kernel = True if is_accepted else row.tensorflow
-    if has_kernel is None and "kernel" in search.trials[-1][1].message.lower():
+    if has_kernel is None and "kernel" in search.attempts[-1][1].message.lower():
         has_kernel = False
     outcome = place.call("litert_kernels", sample)
     if outcome.ok:

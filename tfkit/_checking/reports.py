@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tfkit._arrays.dtypes import DType
-from tfkit._display import Card, Cell, Code, Drawn, Part, Section, Table, Text, to_text
+from tfkit._display import Card, Code, Drawn, Entry, Part, Section, Table, Text, to_text
 from tfkit._errors import Error
 from tfkit._introspection.layer_comparison import LayerComparison, LayerFindings
 
@@ -147,7 +147,7 @@ class Report(Drawn):
         return Text(f"{count} failure{'s' * (count > 1)}", "bad") if count else Text("ok", "good")
 
     def _describe(self) -> Card:
-        rows: list[list[Cell]] = [
+        rows: list[list[Entry]] = [
             [r.check, Text(r.status, _TONES.get(r.status, "muted")), str(r.samples or ""), r.detail]
             for r in self._rows
         ]

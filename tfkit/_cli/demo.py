@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import tfkit
-from tfkit._display import Card, Cell, Table, Text, to_text
+from tfkit._display import Card, Entry, Table, Text, to_text
 from tfkit._errors import BuildError
 from tfkit._runtimes.interface import MODEL_RUNTIMES, RUNTIMES
 from tfkit._runtimes.stderr import import_tensorflow
@@ -72,7 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
     errors = {row: float(np.abs(call() - expected).max()) for row, call in calls.items()}
     rounds = [[timeit.timeit(call, number=10) / 10 for call in calls.values()] for _ in range(15)]
     times = np.median(rounds, axis=0)
-    rows: list[list[Cell]] = [
+    rows: list[list[Entry]] = [
         [*row, _verdict(errors[row]), f"{seconds * 1e6:.0f} us", f"{times[0] / seconds:.1f}x"]
         for row, seconds in zip(calls, times, strict=True)
     ]

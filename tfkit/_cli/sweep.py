@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfkit._cli.importing import add_import_option, apply_imports
-from tfkit._display import Card, Cell, Part, Section, Table, Text, to_text
+from tfkit._display import Card, Entry, Part, Section, Table, Text, to_text
 from tfkit._errors import Error, FormatError
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ def _card(results: SweepResults, store: Path, different: int) -> Card:
     rows = []
     texts = [column_texts(params[name], none="") for name in names]
     for index, trial in enumerate(results):
-        row: list[Cell] = [column[index] for column in texts]
+        row: list[Entry] = [column[index] for column in texts]
         if value := trial.value:
             figures = [value[key] for key in ("abs_error", "rel_error")]
             row += [value["ran"], f"{value['seconds'] * 1e6:,.1f}"]

@@ -20,7 +20,7 @@ from tfkit._checking.findings import remembering
 from tfkit._checking.outcomes import HANG, Outcome, Run, attempt, failure
 from tfkit._checking.reports import summary
 from tfkit._checking.samples.search import Search
-from tfkit._checking.samples.space import Plan, Sample, Space, slot_names
+from tfkit._checking.samples.space import Plan, Sample, Space, flat_names
 from tfkit._core.kernels.host import Slot
 from tfkit._errors import BuildError
 from tfkit._ops.kernel import python_kernel
@@ -106,21 +106,21 @@ class Reference:
         search = Search(space, run, seed=0)
         if not space.obstacle():
             search.cover() if many else search.first()
-        return [s for s, o in search.trials if o.status != "skipped" and o.kind != HANG]
+        return [s for s, o in search.attempts if o.status != "skipped" and o.kind != HANG]
 
     def require_agreement(self, sample: Sample, derived: Run, title: str) -> None:
         """For a sample that both accept."""
         has_float_attr = any(attr.kind == "float" for attr in self.spec.attrs)
         tolerance = Tolerance(coarsest=FLOAT32 if has_float_attr else None)
         found = differences(sample, [self.run, derived], tolerance)
-        for name, each in zip(slot_names(self.spec.outputs, sample.attrs), found, strict=True):
+        for name, each in zip(flat_names(self.spec.outputs, sample.attrs), found, strict=True):
             if each.verdict == "different":
                 raise self.disagreement(
                     sample, title, describe(each, name, "in NumPy", f"in {title}")
                 )
 
     def disagreement(self, sample: Sample, title: str, problem: str) -> BuildError:
-        names = slot_names(self.spec.inputs, sample.attrs)
+        names = flat_names(self.spec.inputs, sample.attrs)
         call = summary({**dict(zip(names, sample.inputs, strict=True)), **sample.attrs})
         return BuildError(
             f"{self.spec.name}: {title} does not agree with the NumPy kernel, so it is not used. "

@@ -2,14 +2,14 @@
 
 from tfkit._display.drawn import Drawn
 from tfkit._display.html import to_html
-from tfkit._display.parts import Card, Cell, Code, Fields, Part, Section, Table, Text
+from tfkit._display.parts import Card, Code, Entry, Fields, Part, Section, Table, Text
 from tfkit._display.text import to_text
 
 __all__ = [
     "Card",
-    "Cell",
     "Code",
     "Drawn",
+    "Entry",
     "Fields",
     "Part",
     "Section",

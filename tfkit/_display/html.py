@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from html import escape
 
-from tfkit._display.parts import Card, Cell, Code, Fields, Part, Section, Table, Text, printable
+from tfkit._display.parts import Card, Code, Entry, Fields, Part, Section, Table, Text, printable
 
 # Colours are mixed with the page's own text colour, so they suit light and dark themes.
 STYLE = """<style>
@@ -45,24 +45,24 @@ def markup(part: Part) -> str:
     """The part alone, for a page that has `STYLE` and a `.tfkit` element around it."""
     match part:
         case Text():
-            return f'<div class="tk-text">{_cell(part)}</div>'
+            return f'<div class="tk-text">{_entry(part)}</div>'
         case Code():
-            return _cell(part)
+            return _entry(part)
         case Table():
-            head = f"<thead><tr>{_cells('th', part.columns)}</tr></thead>" * any(part.columns)
-            return _table([_cells("td", row) for row in part.rows], head)
+            head = f"<thead><tr>{_entries('th', part.columns)}</tr></thead>" * any(part.columns)
+            return _table([_entries("td", row) for row in part.rows], head)
         case Fields():
-            return _table([_cells("th", [k]) + _cells("td", [v]) for k, v in part.pairs])
+            return _table([_entries("th", [k]) + _entries("td", [v]) for k, v in part.pairs])
         case Section():
             return (
-                f"<details{'' if part.folded else ' open'}><summary>{_cell(part.title)}</summary>"
+                f"<details{'' if part.folded else ' open'}><summary>{_entry(part.title)}</summary>"
                 f"<div>{''.join(map(markup, part.parts))}</div></details>"
             )
         case Card():
             note = Text(part.subtitle, "muted") if isinstance(part.subtitle, str) else part.subtitle
             return (
-                f'<div class="tk-card"><div><b class="tk-title">{_cell(part.title)}</b> '
-                f"{_cell(note)}</div>{''.join(map(markup, part.parts))}</div>"
+                f'<div class="tk-card"><div><b class="tk-title">{_entry(part.title)}</b> '
+                f"{_entry(note)}</div>{''.join(map(markup, part.parts))}</div>"
             )
 
 
@@ -72,17 +72,17 @@ def _table(rows: Sequence[str], head: str = "") -> str:
     return f'<table class="tk-table" style="margin-left:0">{head}<tbody>{body}</tbody></table>'
 
 
-def _cells(tag: str, cells: Sequence[Cell]) -> str:
-    return "".join(f'<{tag} style="text-align:left">{_cell(cell)}</{tag}>' for cell in cells)
+def _entries(tag: str, entries: Sequence[Entry]) -> str:
+    return "".join(f'<{tag} style="text-align:left">{_entry(entry)}</{tag}>' for entry in entries)
 
 
-def _cell(cell: Cell) -> str:
-    text = escape(printable(cell))
-    if isinstance(cell, Code):
+def _entry(entry: Entry) -> str:
+    text = escape(printable(entry))
+    if isinstance(entry, Code):
         text = _NEGATIVE.sub(r'<span style="white-space:nowrap">\g<0></span>', text)
         return f'<pre class="tk-code">{text}</pre>'
     # Outside <pre>, Jupyter typesets what stands between $ or \( marks in one run of text.
     text = text.replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")
-    if isinstance(cell, Text) and cell.tone != "plain":
-        return f'<span class="tk-{cell.tone}">{text}</span>'
+    if isinstance(entry, Text) and entry.tone != "plain":
+        return f'<span class="tk-{entry.tone}">{text}</span>'
     return text

@@ -11,7 +11,7 @@ Tone: TypeAlias = Literal["plain", "muted", "good", "warn", "bad"]
 
 @dataclass(frozen=True)
 class Text:
-    """A paragraph, or a table cell with a tone."""
+    """A paragraph, or a table entry with a tone."""
 
     text: str
     tone: Tone = "plain"
@@ -24,20 +24,20 @@ class Code:
     text: str
 
 
-Cell: TypeAlias = str | Text | Code
+Entry: TypeAlias = str | Text | Code
 
 
 @dataclass(frozen=True)
 class Table:
     columns: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
+    rows: Sequence[Sequence[Entry]]
 
 
 @dataclass(frozen=True)
 class Fields:
     """Labelled values, one to a line."""
 
-    pairs: Sequence[tuple[str, Cell]]
+    pairs: Sequence[tuple[str, Entry]]
 
 
 @dataclass(frozen=True)
@@ -55,15 +55,15 @@ class Card:
 
     title: str
     parts: Sequence[Part] = ()
-    subtitle: Cell = ""
+    subtitle: Entry = ""
 
 
 Part: TypeAlias = Text | Code | Table | Fields | Section | Card
 
 
-def printable(cell: Cell) -> str:
+def printable(entry: Entry) -> str:
     """Spell out control characters, which could otherwise drive a terminal."""
-    text = cell if isinstance(cell, str) else cell.text
+    text = entry if isinstance(entry, str) else entry.text
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)

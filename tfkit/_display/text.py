@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from tfkit._display.parts import Card, Cell, Code, Fields, Part, Section, Table, Text, printable
+from tfkit._display.parts import Card, Code, Entry, Fields, Part, Section, Table, Text, printable
 
-_WIDEST_PADDING = 64  # a longer cell overflows, rather than push every other row aside
+_WIDEST_PADDING = 64  # a longer entry overflows, rather than push every other row aside
 
 
 def to_text(part: Part) -> str:
@@ -32,21 +32,21 @@ def _nested(parts: Sequence[Part]) -> list[str]:
     return [f"  {line}" for part in parts for line in _lines(part)]
 
 
-def _one_line(cell: Cell) -> str:
-    return printable(cell).replace("\n", " ")
+def _one_line(entry: Entry) -> str:
+    return printable(entry).replace("\n", " ")
 
 
-def _grid(rows: Sequence[Sequence[Cell]]) -> list[str]:
+def _grid(rows: Sequence[Sequence[Entry]]) -> list[str]:
     lines = [
         line
         for row in rows
         for line in itertools.zip_longest(
-            *(_lines(cell) if isinstance(cell, Code) else [_one_line(cell)] for cell in row),
+            *(_lines(entry) if isinstance(entry, Code) else [_one_line(entry)] for entry in row),
             fillvalue="",
         )
     ]
     widths = [
-        max((len(cell) for cell in column if len(cell) <= _WIDEST_PADDING), default=0)
+        max((len(entry) for entry in column if len(entry) <= _WIDEST_PADDING), default=0)
         for column in zip(*lines, strict=True)
     ]
     return ["  ".join(map(str.ljust, line, widths)) for line in lines]

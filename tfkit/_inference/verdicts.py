@@ -154,15 +154,15 @@ def _readers(program: Program, start: Edge) -> Iterator[tuple[Step | str, bool]]
             if step.role == "call":
                 continue  # its arguments read the value
             if op in SWITCHES:
-                slots = [0, 1]
+                positions = [0, 1]
             elif step.role in ("argument", "result", "join", "loop") or op in MERGES:
-                slots = [0]
+                positions = [0]
             elif op in COPIES:
-                slots = [position]
+                positions = [position]
             else:
                 yield step, in_loop
                 continue
-            onward = {((index, k), in_loop or step.role == "loop") for k in slots} - seen
+            onward = {((index, k), in_loop or step.role == "loop") for k in positions} - seen
             seen |= onward
             pending += sorted(onward)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tfkit._arrays.casting import Array
-from tfkit._display import Card, Cell, Code, Drawn, Fields, Part, Section, Table, Text
+from tfkit._display import Card, Code, Drawn, Entry, Fields, Part, Section, Table, Text
 from tfkit._introspection.profile import bar
 from tfkit._introspection.trace import short
 
@@ -90,7 +90,7 @@ class LayerFindings:
         errors = [e for each in self.layers for e in (each.error, each.own_error) if e < math.inf]
         top = max([*errors, 1])
 
-        def drawn(error: float, is_bad: bool = False) -> list[Cell]:
+        def drawn(error: float, is_bad: bool = False) -> list[Entry]:
             share = min(1 + math.log10(error / top) / _DECADES, 1) if error else 0
             tone: Any = "bad" if is_bad else "plain"
             return [Text(f"{error:.2g}", tone), Text(bar(max(share, 0)), tone)]

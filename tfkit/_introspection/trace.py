@@ -9,7 +9,7 @@ import numpy as np
 
 from tfkit._arrays.casting import Array
 from tfkit._arrays.closeness import is_inexact
-from tfkit._display import Card, Cell, Drawn, Part, Table, Text
+from tfkit._display import Card, Drawn, Entry, Part, Table, Text
 from tfkit._errors import ArgumentError, Error, NotFoundError
 from tfkit._introspection.model_graph import Arrays, ModelGraph, Node, Range
 
@@ -76,7 +76,7 @@ class Trace(Drawn, Mapping[str, Array]):
     def _ipython_key_completions_(self) -> list[str]:
         return [*self._aliases, *self._names]
 
-    def _row(self, node: Node, name: str) -> list[Cell]:
+    def _row(self, node: Node, name: str) -> list[Entry]:
         array, held = self[name], self.ranges.get(name)
         values = ""
         if array.size and array.dtype.kind not in "OSc":

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfkit._arrays.tensor_spec import format_shape
-from tfkit._display import Card, Cell, Code, Fields, Part, Section, Table, Text
+from tfkit._display import Card, Code, Entry, Fields, Part, Section, Table, Text
 from tfkit._formats.signature_info import Composite, Port, SignatureInfo
 from tfkit._models.backends.base import Backend
 from tfkit._models.backends.bundle import BundleBackend
@@ -39,7 +39,7 @@ def _notes(port: Port, wholes: Sequence[Composite]) -> list[str]:
 
 
 def _ports_table(info: SignatureInfo) -> Table:
-    rows: list[list[Cell]] = []
+    rows: list[list[Entry]] = []
     for side, ports, wholes in (
         ("input", info.inputs, info.composite_inputs),
         ("output", info.outputs, info.composite_outputs),
@@ -91,7 +91,7 @@ def _needs(backend: Backend, ops: Sequence[MissingOp]) -> Section:
     is_lite = isinstance(backend, LiteBackend)
     parts: list[Part] = []
     if ops:
-        rows: list[list[Cell]] = [
+        rows: list[list[Entry]] = [
             [Text(op.name, "warn" if op.runs_with else "bad"), str(op.nodes), op.remedy]
             for op in ops
         ]

@@ -11,7 +11,7 @@ from tfkit._display import Card, Drawn
 from tfkit._errors import ArgumentError, ModelError
 from tfkit._formats.signature_info import SavedFunction, SignatureInfo
 from tfkit._formats.tflite.reader import Operator
-from tfkit._models.backends.base import Backend, StateChoice
+from tfkit._models.backends.base import Backend
 from tfkit._models.backends.saved_model import SavedModelBackend
 from tfkit._models.backends.tflite import LiteBackend
 from tfkit._models.card import signature_parts
@@ -106,10 +106,6 @@ class Signature(Drawn):
         from tfkit._introspection.api import open_graph
 
         return open_graph(self._backend, self._info)
-
-    def _with(self, *, state: StateChoice) -> Signature:
-        """The same signature, in a runtime of its own."""
-        return Signature(self._backend.with_state(state), self._info)
 
     def _graph(self) -> tuple[Any, dict[str, str], dict[str, str]]:
         """A SavedModel signature's GraphDef, and its input and output tensors by name."""

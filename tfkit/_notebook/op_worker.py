@@ -25,7 +25,7 @@ from tfkit._spec import catalogue
 from tfkit._workers.worker import Worker, limited_memory
 
 _TIMEOUT = 60.0
-_MOST_TRIALS = 400  # someone is waiting, and can type in what the search misses
+_MOST_ATTEMPTS = 400  # someone is waiting, and can type in what the search misses
 
 
 class _InWorker:
@@ -97,11 +97,11 @@ def find_example(op: Op, space: Space) -> Sample | None:
 
 def _search(op: Op, space: Space) -> Sample | None:
     def judge(sample: Sample) -> Outcome:
-        if len(search.trials) >= _MOST_TRIALS:
+        if len(search.attempts) >= _MOST_ATTEMPTS:
             raise TimeoutError
         return _call("judge", op.name, sample)
 
     search = Search(space, judge, 0)
     with contextlib.suppress(TimeoutError):
         search.first()
-    return next((sample for sample, outcome in reversed(search.trials) if outcome.ok), None)
+    return next((sample for sample, outcome in reversed(search.attempts) if outcome.ok), None)

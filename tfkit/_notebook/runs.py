@@ -17,8 +17,8 @@ from tfkit._arrays.casting import Array
 from tfkit._arrays.closeness import Tolerance, difference
 from tfkit._arrays.preview import element_text, preview, spec_text
 from tfkit._arrays.tensor_spec import Shape, TensorSpec
-from tfkit._checking.samples.space import slot_names
-from tfkit._display import Card, Cell, Code, Drawn, Table, Text
+from tfkit._checking.samples.space import flat_names
+from tfkit._display import Card, Code, Drawn, Entry, Table, Text
 from tfkit._errors import Error
 from tfkit._models.backends.tflite_nodes import resolve
 from tfkit._ops.op import BoundOp, Op
@@ -157,16 +157,16 @@ def side_by_side(
     inferred: Sequence[TensorSpec] = (),
 ) -> Table:
     """A column for each run. They are held against the Python kernel's, or else the first."""
-    rows: list[list[Cell]] = []
+    rows: list[list[Entry]] = []
     succeeded = [each for each in done if not each.error]
     reference = min(succeeded, key=lambda each: each.label != PYTHON_COLUMN, default=None)
     if any(each.error for each in done):
         errors = [Text(error_in_place(e.error), "bad") if e.error else "" for e in done]
         rows.append([Text("error", "bad"), "", *errors])
-    for slot, name in enumerate(names[:_MOST_OUTPUTS] if reference else ()):
+    for position, name in enumerate(names[:_MOST_OUTPUTS] if reference else ()):
         assert reference is not None
-        spec, width = inferred[slot] if inferred else None, _LINE // max(len(done), 2)
-        columns = [_output(each, reference, slot, inputs, spec, width) for each in done]
+        spec, width = inferred[position] if inferred else None, _LINE // max(len(done), 2)
+        columns = [_output(each, reference, position, inputs, spec, width) for each in done]
         lines = zip((name, "", ""), (str(spec or ""), "", ""), *columns, strict=True)
         rows += [list(line) for line in lines if any(line)]
     if len(names) > _MOST_OUTPUTS:
@@ -184,20 +184,20 @@ def side_by_side(
 def _output(
     own: Run,
     reference: Run,
-    slot: int,
+    position: int,
     inputs: Sequence[Array],
     inferred: TensorSpec | None,
     width: int,
-) -> tuple[Cell, Cell, Cell]:
+) -> tuple[Entry, Entry, Entry]:
     """An output's type with a verdict, its values, and where they differ."""
     if own.error:
         return "", "", ""
-    array = own.outputs[slot]
+    array = own.outputs[position]
     spec, values = spec_text(array), Code(preview(array, width))
-    heading: Cell = spec
-    detail: Cell = ""
+    heading: Entry = spec
+    detail: Entry = ""
     if own is not reference:
-        found = difference(reference.outputs[slot], array, Tolerance(inputs=inputs))
+        found = difference(reference.outputs[position], array, Tolerance(inputs=inputs))
         if found.verdict == "different":
             worst = f"{element_text(found.actual)} against {element_text(found.expected)}"
             where = f"{found.count:,} of {array.size:,} elements\nat {list(found.index)}: {worst}"
@@ -233,7 +233,7 @@ class Results(Drawn, dict[str, Any]):
             }
         )
         untimed = [replace(each, seconds=None) for each in done]
-        table = side_by_side(slot_names(op.spec.outputs, attrs), inputs, untimed)
+        table = side_by_side(flat_names(op.spec.outputs, attrs), inputs, untimed)
         self._card = Card(op.name, [table])
 
     def _describe(self) -> Card:

@@ -62,15 +62,15 @@ class Caller:
         try:
             given = self._by_name(args, kwargs)
             attrs = self.given_attrs(given)
-            slots = []
+            positions = []
             for arg in self.spec.inputs:
                 values = self._elements(arg, given[arg.name], attrs)
-                slots += [(arg, index, as_operand(value)) for index, value in enumerate(values)]
-            self._infer_dtypes(slots, attrs, is_tensor)
-            wanted = nodes.slot_dtypes(self.spec.inputs, attrs)
+                positions += [(arg, index, as_operand(value)) for index, value in enumerate(values)]
+            self._infer_dtypes(positions, attrs, is_tensor)
+            wanted = nodes.flat_dtypes(self.spec.inputs, attrs)
             inputs = [
                 _convert(value, dtype, _label(arg, index), is_tensor(value))
-                for (arg, index, value), dtype in zip(slots, wanted, strict=True)
+                for (arg, index, value), dtype in zip(positions, wanted, strict=True)
             ]
         except ArgumentError as error:
             raise ArgumentError(f"{self.spec.name}: {error}") from None
@@ -134,12 +134,12 @@ class Caller:
 
     def _infer_dtypes(
         self,
-        slots: Sequence[tuple[ArgSpec, int, Any]],
+        positions: Sequence[tuple[ArgSpec, int, Any]],
         attrs: dict[str, Any],
         is_tensor: Callable[[Any], bool],
     ) -> None:
         voters = collections.defaultdict(list)
-        for arg, index, value in slots:
+        for arg, index, value in positions:
             if arg.type_attr and arg.type_attr not in attrs:
                 voters[arg.type_attr, -1].append((_label(arg, index), value))
             elif arg.type_list_attr and attrs[arg.type_list_attr][index] is None:

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Sequence
 
 from tfkit._arrays import dtypes
-from tfkit._display import Card, Cell, Code, Fields, Part, Section, Text
+from tfkit._display import Card, Code, Entry, Fields, Part, Section, Text
 from tfkit._ops.bodies import NativeBody
 from tfkit._ops.definition import Definition
 from tfkit._spec import catalogue
@@ -51,10 +51,10 @@ def native_dtypes(spec: OpSpec, native: NativeBody | None) -> dict[str, Sequence
     return {name: found for name, found in listed.items() if found}
 
 
-def _tensorflow_facts(spec: OpSpec) -> list[tuple[str, Cell]]:
+def _tensorflow_facts(spec: OpSpec) -> list[tuple[str, Entry]]:
     if problem := _SUPPORT.get(catalogue.support(spec.name) or ""):
         return [("in TensorFlow", Text(problem, "warn"))]
-    facts: list[tuple[str, Cell]] = [
+    facts: list[tuple[str, Entry]] = [
         (f"CPU kernels for {name}", ", ".join(taken))
         for name, taken in catalogue.kernel_dtypes(spec.name).items()
         if taken
@@ -64,9 +64,9 @@ def _tensorflow_facts(spec: OpSpec) -> list[tuple[str, Cell]]:
     return facts
 
 
-def _definition_facts(definition: Definition) -> list[tuple[str, Cell]]:
+def _definition_facts(definition: Definition) -> list[tuple[str, Entry]]:
     kernels = [body.kind for body in definition.bodies]
-    facts: list[tuple[str, Cell]] = [("kernels", ", ".join(kernels))]
+    facts: list[tuple[str, Entry]] = [("kernels", ", ".join(kernels))]
     taken = native_dtypes(definition.spec, definition.body("native"))
     facts += [(f"native for {k}", ", ".join(v)) for k, v in taken.items()]
     if definition.rule:

@@ -27,7 +27,7 @@ def flat_outputs(spec: OpSpec | None, attrs: Mapping[str, Any], result: Any) -> 
     lengths = [len(nodes.arg_dtypes(arg, attrs)) for arg in spec.outputs]
     names = [arg.name for arg, n in zip(spec.outputs, lengths, strict=True) for _ in range(n)]
     values, outputs = returned.flatten(result, spec.outputs, lengths), []
-    wanted = nodes.slot_dtypes(spec.outputs, attrs)
+    wanted = nodes.flat_dtypes(spec.outputs, attrs)
     for name, value, dtype in zip(names, values, wanted, strict=True):
         where = f"output '{name}' of the decomposition of {spec.name}"
         if value is None:
@@ -43,7 +43,7 @@ def flat_outputs(spec: OpSpec | None, attrs: Mapping[str, Any], result: Any) -> 
 def run_eagerly(spec: OpSpec, expand: Expansion, ctx: KernelContext) -> Callable[..., Any]:
     """A Python kernel's function for one node, which has TensorFlow run the decomposition."""
     attrs = {attr.name: check_attr(attr, ctx._attr(attr.name)) for attr in spec.attrs}
-    dtypes = nodes.slot_dtypes(spec.inputs, attrs)
+    dtypes = nodes.flat_dtypes(spec.inputs, attrs)
 
     def run(*arguments: Array | list[Array]) -> Any:
         arrays = zip(tf.nest.flatten(arguments), dtypes, strict=True)

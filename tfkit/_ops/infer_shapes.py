@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tfkit._arrays.casting import Array
 from tfkit._ops.definition import Definition
 from tfkit._ops.kernel import kernel_attr, shape_function
-from tfkit._spec.nodes import slot_dtypes
+from tfkit._spec.nodes import flat_dtypes
 from tfkit._spec.op_spec import OpSpec
 from tfkit._spec.shape_rule import ShapeRule
 
@@ -62,6 +62,6 @@ def kernel_shapes(
     if own.function is None:
         return None
     given = {attr.name: kernel_attr(attr, attrs[attr.name]) for attr in own.spec.attrs}
-    query: Any = _Query(given, shapes, values, len(slot_dtypes(own.spec.outputs, attrs)))
+    query: Any = _Query(given, shapes, values, len(flat_dtypes(own.spec.outputs, attrs)))
     own.function(query)
     return list(query.shapes)

@@ -20,7 +20,7 @@ class Kernel:
     """The base class of an op in class form. Decorate a subclass with `tfkit.op`.
 
     Each node gets its own instance. `init` may run more than once, and `invoke` concurrently
-    unless the op is stateful. Indices are flat: a list argument takes consecutive slots.
+    unless the op is stateful. Indices are flat: a list argument takes consecutive tensors.
 
     Attributes
     ----------

@@ -10,13 +10,13 @@ from tfkit._core.kernels import failures
 from tfkit._core.kernels.host import HostFailure, MemoryNode
 from tfkit._runtimes.interface import Runner, Target
 from tfkit._spec.attr_values import encode_node
-from tfkit._spec.nodes import slot_dtypes
+from tfkit._spec.nodes import flat_dtypes
 
 
 def prepare(target: Target, attrs: Mapping[str, Any]) -> Runner:
     assert target.slot is not None
     node = MemoryNode(target.slot, encode_node(target.spec, attrs))
-    dtypes = slot_dtypes(target.spec.inputs, attrs)
+    dtypes = flat_dtypes(target.spec.inputs, attrs)
 
     def run(arrays: Sequence[Array]) -> list[Array]:
         try:

@@ -1,4 +1,4 @@
-"""How an op's arguments map onto a node's flat slots."""
+"""How an op's arguments map onto a node's flat tensors."""
 
 from __future__ import annotations
 
@@ -29,12 +29,12 @@ def arg_dtypes(arg: ArgSpec, attrs: Mapping[str, Any]) -> tuple[DType, ...]:
     return (arg.dtype or attrs[arg.type_attr],) * count
 
 
-def slot_dtypes(args: Sequence[ArgSpec], attrs: Mapping[str, Any]) -> tuple[DType, ...]:
+def flat_dtypes(args: Sequence[ArgSpec], attrs: Mapping[str, Any]) -> tuple[DType, ...]:
     return tuple(dtype for arg in args for dtype in arg_dtypes(arg, attrs))
 
 
 def group(args: Sequence[ArgSpec], attrs: Mapping[str, Any], flat: Iterable[Any]) -> list[Any]:
-    """One value for each argument, from one for each slot."""
+    """One value for each argument, from one for each tensor."""
     rest = iter(flat)
     return [
         [next(rest) for _ in arg_dtypes(arg, attrs)] if arg.is_list else next(rest) for arg in args

@@ -16,7 +16,7 @@ import tfkit
 from tfkit._arrays import dtypes
 from tfkit._arrays.casting import Array, to_array
 from tfkit._arrays.closeness import Tolerance, difference, is_inexact, widened
-from tfkit._checking.samples.space import Sample, make_sample, slot_names
+from tfkit._checking.samples.space import Sample, flat_names, make_sample
 from tfkit._ops.op import BoundOp, Op
 from tfkit._runtimes.tensorflow.op_library import load_op_library
 from tfkit._spec import nodes
@@ -75,8 +75,8 @@ def _sample(op: Op, axes: dict[str, Any], seed: int) -> Sample:
         style=axes.get("style", "mixed"),
         seed=seed,
     )
-    names = slot_names(op.spec.inputs, sample.attrs)
-    for index, dtype in enumerate(nodes.slot_dtypes(op.spec.inputs, sample.attrs)):
+    names = flat_names(op.spec.inputs, sample.attrs)
+    for index, dtype in enumerate(nodes.flat_dtypes(op.spec.inputs, sample.attrs)):
         if (name := names[index].partition("[")[0]) in given:
             sample = sample.with_input(index, to_array(given[name], dtype, f"input {name!r}"))
     return sample
@@ -103,7 +103,7 @@ def _in_double_precision(op: Op, sample: Sample) -> Sample | None:
             attrs[attr.name] = wide
     if all(attrs[name] is value for name, value in sample.attrs.items()):
         return None
-    pairs = zip(sample.inputs, nodes.slot_dtypes(op.spec.inputs, attrs), strict=True)
+    pairs = zip(sample.inputs, nodes.flat_dtypes(op.spec.inputs, attrs), strict=True)
     inputs = tuple(array.astype(dtype.numpy) for array, dtype in pairs)
     return dataclasses.replace(sample, inputs=inputs, attrs=attrs)
 

@@ -11,7 +11,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from tfkit._display import Card, Cell, Code, Drawn, Fields, Part, Table, Text
+from tfkit._display import Card, Code, Drawn, Entry, Fields, Part, Table, Text
 from tfkit._errors import UnsupportedError
 from tfkit._sweeps import codec
 from tfkit._sweeps.plan import label
@@ -188,7 +188,7 @@ class SweepResults(Drawn, Sequence[Trial]):
         shown = [self._trials[index] for index in sorted(chosen)]
         params, measures = columns(shown)
         measured = list(measures.items())[:_SHOWN_VALUES]
-        table: list[tuple[Any, Sequence[Cell]]] = [
+        table: list[tuple[Any, Sequence[Entry]]] = [
             *((name, column_texts(column)) for name, column in params.items()),
             ("status", [_status(trial) for trial in shown]),
             *((name, column_texts(column, none="")) for name, column in measured),

@@ -13,7 +13,7 @@ from tfkit._arrays.casting import to_array
 from tfkit._arrays.dtypes import DType
 from tfkit._core.aggregation.aggregate import Reader
 from tfkit._core.views.view import TensorView
-from tfkit._display import Card, Cell, Drawn, Fields, Text
+from tfkit._display import Card, Drawn, Entry, Fields, Text
 from tfkit._errors import ArgumentError, Error, FormatError
 from tfkit._runtimes.tensorflow.tensors import is_plain
 from tfkit.aggregation._convert import aggregation_view
@@ -82,7 +82,7 @@ class Aggregator(Drawn):
     def _load(self, state: State) -> None:
         raise NotImplementedError
 
-    def _progress(self) -> list[tuple[str, Cell]]:
+    def _progress(self) -> list[tuple[str, Entry]]:
         return []
 
     def _describe(self) -> Card:

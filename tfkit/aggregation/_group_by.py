@@ -12,7 +12,7 @@ from tfkit._arrays.dtypes import FLOAT32, FLOAT64, INT32, INT64, STRING, DType
 from tfkit._arrays.tensor_spec import format_shape
 from tfkit._core.aggregation.aggregate import Reader, add_by_group, read_varints, varint
 from tfkit._core.views.view import TensorView, view_array
-from tfkit._display import Cell
+from tfkit._display import Entry
 from tfkit._errors import ArgumentError
 from tfkit.aggregation._aggregator import Aggregator, State, client_tensor
 from tfkit.aggregation._convert import aggregation_dtype
@@ -133,7 +133,7 @@ class GroupBy(Aggregator):
         threshold = f"{self._min_rows} rows" if self._min_rows > 1 else ""
         return [("keys", ", ".join(keys)), ("sums", ", ".join(sums)), ("thresholds", threshold)]
 
-    def _progress(self) -> list[tuple[str, Cell]]:
+    def _progress(self) -> list[tuple[str, Entry]]:
         return [("groups", f"{len(self._index):,}")]
 
     def _absorb(self, other: Self) -> None:

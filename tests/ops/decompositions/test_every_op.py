@@ -11,7 +11,7 @@ from support import ROOT, run_python
 
 import tfkit
 from tfkit._arrays.closeness import Tolerance, difference
-from tfkit._checking.check.probes import OpTrials
+from tfkit._checking.check.probes import OpProbes
 from tfkit._checking.samples.search import Search
 from tfkit._checking.samples.space import Space
 from tfkit._ops import decompositions
@@ -42,7 +42,7 @@ def test_the_index_is_light():
 
 def accepted_samples(op, most):
     """What `tfkit.check` would give the op, with TensorFlow's results."""
-    make, space = functools.partial(OpTrials, op), Space.of_op(op)
+    make, space = functools.partial(OpProbes, op), Space.of_op(op)
     for attr in space.attrs:  # or the search may settle on a dtype that is declined
         if attr.type == "type":
             dtypes = [d for d in space.candidates[attr.name] if d not in DECLINED_DTYPES]
@@ -50,7 +50,7 @@ def accepted_samples(op, most):
     with jobs.worker_for(make, ops=[op], modules=TENSORFLOW.imports, timeout=60) as place:
         search = Search(space, functools.partial(place.call, "run", "tensorflow"), 0)
         search.cover()
-    found = [(sample, outcome.outputs) for sample, outcome in search.trials if outcome.ok]
+    found = [(sample, outcome.outputs) for sample, outcome in search.attempts if outcome.ok]
     return found[:: len(found) // most + 1]
 
 

@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from tfkit._checking.check.plan import OpChecks
-from tfkit._checking.check.probes import OpTrials
+from tfkit._checking.check.probes import OpProbes
 from tfkit._checking.reports import Report
 from tfkit._checking.samples.examples import op_examples, op_source, space_for
 from tfkit._errors import ArgumentError
@@ -71,6 +71,6 @@ def check(
         return f"tfkit.check({op_source(op)}, examples={source}, generate=False{limit})"
 
     modules = (*LITERT.imports, *TENSORFLOW.imports, "tfkit._saving.api")
-    make = functools.partial(OpTrials, op)
+    make = functools.partial(OpProbes, op)
     with jobs.worker_for(make, ops=[op], modules=modules, timeout=timeout) as place:
         return OpChecks(op, place, line).report(given, space, seed)

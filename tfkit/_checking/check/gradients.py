@@ -16,7 +16,7 @@ from tfkit._arrays.closeness import Tolerance, difference, epsilon, is_inexact, 
 from tfkit._checking.agreement import describe, element
 from tfkit._checking.check.graphs import open_batch
 from tfkit._checking.outcomes import PASSED, Outcome, Run, brief, failure, skipped
-from tfkit._checking.samples.space import WIDE, Sample, slot_names
+from tfkit._checking.samples.space import WIDE, Sample, flat_names
 from tfkit._ops.op import Op
 from tfkit._runtimes.tensorflow import adapter as tensorflow_ops
 from tfkit._workers import worker
@@ -31,7 +31,7 @@ Weights = Sequence[Array | None]  # an upstream gradient for each float output
 class _Direction:
     """One real coordinate of an input; in a symmetric matrix, an element and its mirror image."""
 
-    slot: int
+    flat_index: int
     indices: tuple[tuple[int, ...], ...]
     unit: complex
 
@@ -45,7 +45,7 @@ class GradientCheck:
     def __init__(self, op: Op, sample: Sample, forward: Run) -> None:
         self._op, self._sample, self._forward = op, sample, forward
         self._outputs = forward(sample).outputs
-        self._input_names = slot_names(op.spec.inputs, sample.attrs)
+        self._input_names = flat_names(op.spec.inputs, sample.attrs)
         floats = [array for array in (*sample.inputs, *self._outputs) if is_inexact(array)]
         self._epsilon = max(map(epsilon, floats), default=0.0)
         is_double = self._epsilon < _SINGLE
@@ -148,9 +148,9 @@ class GradientCheck:
         return [None if g is None else tf.convert_to_tensor(g) for g in gradients]
 
     def _directions(self, gradients: Sequence[Array | None]) -> Iterator[_Direction]:
-        for slot, x in enumerate(self._sample.inputs):
+        for flat_index, x in enumerate(self._sample.inputs):
             # TensorFlow leaves some inputs of its own ops without a gradient on purpose.
-            if not is_inexact(x) or (gradients[slot] is None and self._op._is_stock):
+            if not is_inexact(x) or (gradients[flat_index] is None and self._op._is_stock):
                 continue
             is_square = x.ndim > 1 and x.shape[-1] == x.shape[-2]
             is_symmetric = is_square and np.array_equal(x, x.swapaxes(-1, -2))
@@ -159,16 +159,16 @@ class GradientCheck:
                 index = tuple(map(int, np.unravel_index(position, x.shape)))
                 mirror = (*index[:-2], *index[:-3:-1]) if is_symmetric else index
                 for unit in (1, 1j) if x.dtype.kind == "c" and not is_symmetric else (1,):
-                    yield _Direction(slot, tuple(dict.fromkeys([index, mirror])), unit)
+                    yield _Direction(flat_index, tuple(dict.fromkeys([index, mirror])), unit)
 
     def _rise(self, direction: _Direction, step: float, weights: Weights) -> tuple[float, float]:
         """The weighted outputs' change after a step, and the step as the dtype could make it."""
         worker.show_progress()
-        x = self._sample.inputs[direction.slot]
+        x = self._sample.inputs[direction.flat_index]
         moved = x.copy()
         for index in direction.indices:
             moved[index] += direction.unit * step
-        outputs = self._forward(self._sample.with_input(direction.slot, moved)).outputs
+        outputs = self._forward(self._sample.with_input(direction.flat_index, moved)).outputs
         first = direction.indices[0]
         taken = abs(complex(moved[first]) - complex(x[first]))
         if [y.shape for y in outputs] != [y.shape for y in self._outputs]:
@@ -187,13 +187,15 @@ class GradientCheck:
 
         A slope is trusted where two step sizes agree on it and the one-sided slopes close in.
         """
-        gradient = gradients[direction.slot]
+        gradient = gradients[direction.flat_index]
         claimed = direction.component(gradient)
         typical = 0.0 if gradient is None else np.median(np.abs(np.nan_to_num(gradient)))
         terms = [w * y for w, y in zip(weights, self._outputs, strict=True) if w is not None]
         noise = self._epsilon * np.linalg.norm([np.linalg.norm(widened(t)) for t in terms])
         noise += self._epsilon * self._cancelled
-        scale = max(abs(complex(self._sample.inputs[direction.slot][direction.indices[0]])), 0.25)
+        scale = max(
+            abs(complex(self._sample.inputs[direction.flat_index][direction.indices[0]])), 0.25
+        )
         scale = min(scale, 2.0) if self._sample.label == WIDE else scale  # as fine as near zero
         rungs = []
         for step in self._steps:
@@ -222,7 +224,7 @@ class GradientCheck:
 
     def _is_far_off(self, direction: _Direction, weights: Weights, gradient: Array | None) -> bool:
         """Far out, rounding makes stairs of `log(1 - sigmoid(x))`. A long step spans them."""
-        step = 0.1 * abs(complex(self._sample.inputs[direction.slot][direction.indices[0]]))
+        step = 0.1 * abs(complex(self._sample.inputs[direction.flat_index][direction.indices[0]]))
         (up, ahead), (down, back) = (self._rise(direction, s, weights) for s in (step, -step))
         largest = 0.0 if gradient is None else np.abs(np.nan_to_num(gradient)).max()
         span = ahead + back
@@ -230,11 +232,11 @@ class GradientCheck:
 
     def _explain(self, direction: _Direction, weights: Weights, slope: float | None) -> str:
         """Names one entry of the Jacobian, if the fault shows in one."""
-        x = element(self._input_names[direction.slot], direction.indices[0])
+        x = element(self._input_names[direction.flat_index], direction.indices[0])
         x += ".imag" if direction.unit == 1j else ""
         what = f"the gradient for {x}, with an upstream gradient that is not all ones,"
         gradients = self._backward(weights)
-        if gradients[direction.slot] is None:
+        if gradients[direction.flat_index] is None:
             return f"the gradient for {x} is None, but finite differences give {slope:.4g}"
         for name, single in itertools.islice(self._single_outputs(), 64):
             entries = self._backward(single)
@@ -242,18 +244,18 @@ class GradientCheck:
             if is_wrong:
                 what, gradients, slope = f"d {name} / d {x}", entries, entry
                 break
-        claimed = direction.component(gradients[direction.slot])
+        claimed = direction.component(gradients[direction.flat_index])
         return f"{what} is {claimed:.4g}, but finite differences give {slope:.4g}"
 
     def _single_outputs(self) -> Iterator[tuple[str, Weights]]:
-        names = slot_names(self._op.spec.outputs, self._sample.attrs)
-        for slot, output in enumerate(self._outputs):
+        names = flat_names(self._op.spec.outputs, self._sample.attrs)
+        for flat_index, output in enumerate(self._outputs):
             for index in np.ndindex(output.shape) if is_inexact(output) else ():
                 weights: list[Any] = [
                     np.zeros_like(y) if is_inexact(y) else None for y in self._outputs
                 ]
-                weights[slot][index] = 1
-                yield element(names[slot], index), weights
+                weights[flat_index][index] = 1
+                yield element(names[flat_index], index), weights
 
 
 def _settles(rungs: Sequence[tuple[float, float, float, float]]) -> bool:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfkit._arrays.casting import Array
 from tfkit._checking.outcomes import PASSED, Outcome, brief, failure, skipped
-from tfkit._checking.samples.space import Sample, slot_names
+from tfkit._checking.samples.space import Sample, flat_names
 from tfkit._errors import RefusedError
 from tfkit._ops.op import Op
 from tfkit._runtimes.interface import Runner
@@ -19,7 +19,7 @@ from tfkit._spec import nodes
 
 def traced(op: Op, sample: Sample) -> Runner:
     """A function for the sample's attrs and ranks."""
-    dtypes = nodes.slot_dtypes(op.spec.inputs, sample.attrs)
+    dtypes = nodes.flat_dtypes(op.spec.inputs, sample.attrs)
     specs = [
         tf.TensorSpec([None] * array.ndim, dtype._enum)
         for array, dtype in zip(sample.inputs, dtypes, strict=True)
@@ -38,7 +38,7 @@ def traced(op: Op, sample: Sample) -> Runner:
 
 def vet_shapes(op: Op, sample: Sample) -> None:
     """Raises what a graph would. Eager calls skip that, and kernels may crash on a wrong rank."""
-    dtypes = nodes.slot_dtypes(op.spec.inputs, sample.attrs)
+    dtypes = nodes.flat_dtypes(op.spec.inputs, sample.attrs)
     with tf.Graph().as_default():
         inputs = [
             tf.compat.v1.placeholder(dtype._enum, array.shape)
@@ -52,7 +52,7 @@ def vet_shapes(op: Op, sample: Sample) -> None:
 
 def check_inferred(op: Op, sample: Sample, outputs: Sequence[Array]) -> Outcome:
     """Whether `outputs` fit what TensorFlow infers, however much it knows of the inputs."""
-    dtypes = [dtype._enum for dtype in nodes.slot_dtypes(op.spec.inputs, sample.attrs)]
+    dtypes = [dtype._enum for dtype in nodes.flat_dtypes(op.spec.inputs, sample.attrs)]
     hold = tf.compat.v1.placeholder
     knowledge: dict[str, Any] = {
         "known sizes": lambda array, dtype: hold(dtype, array.shape),
@@ -61,7 +61,7 @@ def check_inferred(op: Op, sample: Sample, outputs: Sequence[Array]) -> Outcome:
         "an unknown first size": lambda array, dtype: hold(dtype, open_batch(array)),
         "unknown ranks": lambda array, dtype: hold(dtype, None),
     }
-    names = slot_names(op.spec.outputs, sample.attrs)
+    names = flat_names(op.spec.outputs, sample.attrs)
     with tf.Graph().as_default():
         for known, make in knowledge.items():
             inputs = list(map(make, sample.inputs, dtypes))

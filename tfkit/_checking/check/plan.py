@@ -32,7 +32,7 @@ from tfkit._checking.samples.space import (
     Sample,
     Space,
     call_arguments,
-    slot_names,
+    flat_names,
 )
 from tfkit._errors import Error
 from tfkit._models.carried.records import record_of
@@ -73,7 +73,7 @@ class OpChecks:
         }
         has_float_attr = any(attr.kind == "float" for attr in op.spec.attrs)
         self._tolerance = Tolerance(coarsest=dtypes.FLOAT32 if has_float_attr else None)
-        self._trials: list[tuple[Sample, Outcome]] = []
+        self._attempts: list[tuple[Sample, Outcome]] = []
         self._accepted: list[Sample] = []
         self._refused: list[Sample] = []
         self._is_steady = True  # whether one call's values tell those of another
@@ -90,7 +90,7 @@ class OpChecks:
                 self._check_reloading()
         except Hung:
             self._found.notes["hang"] = "The checks after the hang were not run."
-        return self._found.report(f"check of {self._op.name}", self._trials)
+        return self._found.report(f"check of {self._op.name}", self._attempts)
 
     def _ask(self, method: str, place: str, sample: Sample, *more: Any) -> Outcome:
         outcome = self._place.call(method, place, sample, *more)
@@ -117,39 +117,41 @@ class OpChecks:
         return [sample for sample in samples if sample in chosen]
 
     def _screen(self, given: Sequence[Sample], space: Space | None, seed: int) -> None:
-        found, trials = self._found, self._trials
+        found, attempts = self._found, self._attempts
         for sample in given:
-            trials.append((sample, self._base(sample)))
-            if trials[-1][1].kind == HANG:
+            attempts.append((sample, self._base(sample)))
+            if attempts[-1][1].kind == HANG:
                 space = None
                 break
-        if refused := [outcome for _, outcome in trials if outcome.status == "refused"]:
+        if refused := [outcome for _, outcome in attempts if outcome.status == "refused"]:
             found.notes["given"] = f"It refuses {len(refused)} of your examples."
         if space is not None:
             search = Search(space, self._base, seed)
-            search.cover([sample for sample, outcome in trials if outcome.ok])
-            trials += search.trials
-        ok = [(sample, outcome) for sample, outcome in trials if outcome.ok]
+            search.cover([sample for sample, outcome in attempts if outcome.ok])
+            attempts += search.attempts
+        ok = [(sample, outcome) for sample, outcome in attempts if outcome.ok]
         slow = max(_SLOW_SECONDS, 20 * float(np.median([o.seconds for _, o in ok] or [0])))
         self._accepted = [s for s, o in ok if o.seconds < slow or s.label in (GIVEN, ORDINARY)]
-        self._refused = [alike[0][0] for alike in by_wording(trials)][:12]
+        self._refused = [alike[0][0] for alike in by_wording(attempts)][:12]
         faults: dict[Any, tuple[Sample, Outcome]] = {}
-        for sample, outcome in trials:
+        for sample, outcome in attempts:
             if outcome.failed:
                 faults.setdefault((outcome.check, outcome.kind), (sample, outcome))
-        found.rows["runs"] = Row("runs", "failed" if faults else "passed", len(trials))
+        found.rows["runs"] = Row("runs", "failed" if faults else "passed", len(attempts))
         for sample, outcome in faults.values():  # a hang comes last
             found.record(sample, outcome, self._base)
         # An op that takes only empty inputs has not shown anything either.
         is_useful = any(s.size or s.label == GIVEN for s in self._accepted)
-        if is_useful or (self._accepted and not any(s.size for s, _ in trials)):
+        if is_useful or (self._accepted and not any(s.size for s, _ in attempts)):
             self._note_refused_dtypes()
             found.rows["accepts"] = Row("accepts", "passed", len(self._accepted))
             return
         found.rows["accepts"], self._accepted = Row("accepts", "failed", 0), []
         if not faults:
-            sample, outcome = trials[0]
-            problem = f"nothing was accepted, of {len(trials)} inputs; the first: {outcome.message}"
+            sample, outcome = attempts[0]
+            problem = (
+                f"nothing was accepted, of {len(attempts)} inputs; the first: {outcome.message}"
+            )
             found.add(sample, failure("accepts", f"{problem}. Pass a valid call in examples="))
 
     def _note_refused_dtypes(self) -> None:
@@ -157,7 +159,7 @@ class OpChecks:
         for attr in () if self._op._is_stock else self._op.spec.attrs:
             if attr.type != "type":
                 continue
-            tried = [(s.attrs[attr.name], o) for s, o in self._trials if s.size or not s.inputs]
+            tried = [(s.attrs[attr.name], o) for s, o in self._attempts if s.size or not s.inputs]
             refused = {dtype for dtype, outcome in tried if outcome.status == "refused"}
             refused -= {dtype for dtype, outcome in tried if outcome.status != "refused"}
             if names := [str(dtype) for dtype in attr.allowed or () if dtype in refused]:
@@ -238,11 +240,11 @@ class OpChecks:
             return failure(check, problem, "refuses" if theirs.ok else "accepts")
         if not ours.ok or not is_comparable:
             return PASSED
-        names = slot_names(self._op.spec.outputs, sample.attrs)
-        for slot, each in enumerate(differences(sample, runs, self._tolerance)):
+        names = flat_names(self._op.spec.outputs, sample.attrs)
+        for position, each in enumerate(differences(sample, runs, self._tolerance)):
             if each.verdict == "different":
-                problem = describe(each, names[slot % len(names)], *(f"in {p}" for p in places))
-                later = "on the second call, " if slot >= len(names) else ""
+                problem = describe(each, names[position % len(names)], *(f"in {p}" for p in places))
+                later = "on the second call, " if position >= len(names) else ""
                 return failure(check, f"{later}{problem}", "value")
         return PASSED
 
@@ -302,7 +304,7 @@ class OpChecks:
 
     def _lacked_by_litert(self, sample: Sample) -> str:
         spec = self._op.spec
-        used = nodes.slot_dtypes((*spec.inputs, *spec.outputs), sample.attrs)
+        used = nodes.flat_dtypes((*spec.inputs, *spec.outputs), sample.attrs)
         return next((f"LiteRT has no {d} tensors" for d in used if d._lite_schema is None), "")
 
     def _litert_agrees(self, sample: Sample) -> Outcome:
@@ -392,7 +394,7 @@ class OpChecks:
 
     def _changes(self, kernel: str, sample: Sample, first: Outcome) -> str:
         later = self._ask("run", kernel, sample)
-        names = slot_names(self._op.spec.outputs, sample.attrs)
+        names = flat_names(self._op.spec.outputs, sample.attrs)
         return change(names, first, later, "after other calls")
 
     def _blame_history(self, kernel: str, sample: Sample, samples: Sequence[Sample]) -> None:

@@ -18,7 +18,7 @@ from tfkit._arrays.casting import Array
 from tfkit._arrays.closeness import is_inexact
 from tfkit._checking.agreement import change, element
 from tfkit._checking.outcomes import PASSED, Outcome, attempt, failure, skipped
-from tfkit._checking.samples.space import GIVEN, ORDINARY, Sample, slot_names
+from tfkit._checking.samples.space import GIVEN, ORDINARY, Sample, flat_names
 from tfkit._core.kernels.guard import GuardedKernel, call_poisoned
 from tfkit._core.kernels.host import Slot
 from tfkit._ops.bodies import KINDS
@@ -39,7 +39,7 @@ _WHOSE_KERNEL = {
 }
 
 
-class OpTrials:
+class OpProbes:
     """A place is a guarded kernel ("python", "native"), "numpy", "tensorflow", "traced",
     "litert", or "plain litert", which is without the default delegate.
     """
@@ -125,7 +125,7 @@ class OpTrials:
         if found is None:
             return outcome
         args = self._op.spec.inputs if found[1] == "input" else self._op.spec.outputs
-        name = slot_names(args, sample.attrs)[int(found[2])]
+        name = flat_names(args, sample.attrs)[int(found[2])]
         if found[1] == "input":
             return failure("inputs", f"writes to its input {name}")
         if found[1] == "output":
@@ -133,7 +133,7 @@ class OpTrials:
         return failure("threads", f"{name} changes while other threads call the same node")
 
     def _change(self, sample: Sample, first: Outcome, later: Outcome, when: str) -> str:
-        return change(slot_names(self._op.spec.outputs, sample.attrs), first, later, when)
+        return change(flat_names(self._op.spec.outputs, sample.attrs), first, later, when)
 
     def repeats(self, place: str, sample: Sample) -> Outcome:
         self._runners.pop((place, encode_node(self._op.spec, sample.attrs), ()), None)
@@ -156,14 +156,14 @@ class OpTrials:
         first = results[0]
         if not first.ok:
             return self._explained(first, sample)
-        for slot, output in enumerate(first.outputs):
-            arrays = [each.outputs[slot] for each in results if each.ok]
+        for position, output in enumerate(first.outputs):
+            arrays = [each.outputs[position] for each in results if each.ok]
             if output.dtype != object and [a.shape for a in arrays] == [output.shape] * len(
                 poisons
             ):
                 kept = np.logical_and.reduce(list(map(_holds_poison, arrays, poisons)))
                 if kept.any():
-                    name = slot_names(self._op.spec.outputs, sample.attrs)[slot]
+                    name = flat_names(self._op.spec.outputs, sample.attrs)[position]
                     name = element(name, np.argwhere(kept)[0].tolist())
                     more = f", nor are {kept.sum() - 1} more elements" if kept.sum() > 1 else ""
                     return failure("outputs", f"{name} is never written{more}")

@@ -52,8 +52,10 @@ class Reloader:
                 signature.make_call_op()
 
             def call(arrays: list[Array]) -> list[Array]:
-                outputs = signature({f"x{slot}": array for slot, array in enumerate(arrays)})
-                return [outputs[f"y{slot}"] for slot in range(len(outputs))]
+                outputs = signature(
+                    {f"x{position}": array for position, array in enumerate(arrays)}
+                )
+                return [outputs[f"y{position}"] for position in range(len(outputs))]
 
             self._calls[path] = call
         return self._calls[path]
@@ -63,15 +65,15 @@ class Reloader:
         from tfkit._saving.api import save
 
         op, attrs = self._op, sample.attrs
-        dtypes = nodes.slot_dtypes(op.spec.inputs, attrs)
+        dtypes = nodes.flat_dtypes(op.spec.inputs, attrs)
         inputs = {
-            f"x{slot}": TensorSpec("", dtype, (None,) * array.ndim)
-            for slot, (array, dtype) in enumerate(zip(sample.inputs, dtypes, strict=True))
+            f"x{position}": TensorSpec("", dtype, (None,) * array.ndim)
+            for position, (array, dtype) in enumerate(zip(sample.inputs, dtypes, strict=True))
         }
 
         def function(**tensors: Any) -> dict[str, Any]:
             outputs = tensorflow_ops.call(op._tensorflow, [*map(tensors.get, inputs)], attrs, None)
-            return {f"y{slot}": output for slot, output in enumerate(outputs)}
+            return {f"y{position}": output for position, output in enumerate(outputs)}
 
         function.autograph_info__ = None  # type: ignore[attr-defined]
         try:

@@ -193,8 +193,8 @@ class Comparison:
         search = Search(space, try_sample, seed, overflow=True)
         search.cover()
         return [
-            attempt for attempt in search.trials if attempt[1].status != "skipped"
-        ] or search.trials
+            attempt for attempt in search.attempts if attempt[1].status != "skipped"
+        ] or search.attempts
 
     def _worth_comparing(self, attempts: Sequence[tuple[Sample, Outcome]]) -> list[Sample]:
         by_model = collections.defaultdict(list)

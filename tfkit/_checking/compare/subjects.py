@@ -12,10 +12,10 @@ import numpy as np
 from tfkit._arrays import dtypes
 from tfkit._arrays.casting import Array, to_array
 from tfkit._arrays.tensor_spec import TensorSpec
-from tfkit._checking.check.probes import OpTrials
+from tfkit._checking.check.probes import OpProbes
 from tfkit._checking.outcomes import PASSED, Outcome, attempt, failure
 from tfkit._checking.samples.examples import as_calls, op_examples, op_source, space_for
-from tfkit._checking.samples.space import GIVEN, Sample, Space, call_arguments, slot_names
+from tfkit._checking.samples.space import GIVEN, Sample, Space, call_arguments, flat_names
 from tfkit._errors import ArgumentError, Error, ModelError
 from tfkit._formats.signature_info import Port
 from tfkit._formats.tflite.reader import TfliteFile
@@ -70,11 +70,11 @@ class OpSide:
 
     def tensor_names(self, sample: Sample) -> tuple[list[str], list[str]]:
         spec = self.op.spec
-        return slot_names(spec.inputs, sample.attrs), slot_names(spec.outputs, sample.attrs)
+        return flat_names(spec.inputs, sample.attrs), flat_names(spec.outputs, sample.attrs)
 
     @functools.cached_property
-    def _probes(self) -> OpTrials:
-        return OpTrials(self.op, self._kernel)
+    def _probes(self) -> OpProbes:
+        return OpProbes(self.op, self._kernel)
 
     def load(self) -> Outcome:
         return PASSED

@@ -18,7 +18,7 @@ from typing import TypeVar
 import numpy as np
 
 from tfkit._arrays.dtypes import DType
-from tfkit._checking.check.probes import OpTrials
+from tfkit._checking.check.probes import OpProbes
 from tfkit._checking.outcomes import CRASH, HANG, Outcome, Run
 from tfkit._checking.samples.examples import obstacle
 from tfkit._checking.samples.space import Plan, Sample, Sizes, Space
@@ -54,10 +54,10 @@ class _Enough(Exception):
 
 
 class Search:
-    """`trials` keeps every sample that was tried. With `overflow`, huge floats are among them."""
+    """`attempts` keeps every sample that was tried. With `overflow`, huge floats are among them."""
 
     def __init__(self, space: Space, run: Run, seed: int, *, overflow: bool = False) -> None:
-        self.trials: list[tuple[Sample, Outcome]] = []
+        self.attempts: list[tuple[Sample, Outcome]] = []
         self._space, self._run, self._overflow = space, run, overflow
         self._rng = np.random.default_rng(seed)
         self._accepted: list[Plan] = []
@@ -89,7 +89,7 @@ class Search:
                 plans += [replace(plan, attrs={**plan.attrs, attr.name: value}) for value in values]
         with contextlib.suppress(_Enough):
             if any(map(self._accepts, plans)):
-                return self.trials[-1][0], True
+                return self.attempts[-1][0], True
         return self._space.sample(plan, self._rng), False
 
     def _accepts(self, plan: Plan) -> bool:
@@ -97,7 +97,7 @@ class Search:
 
     def _try(self, sample: Sample) -> Outcome:
         outcome = self._run(sample)
-        self.trials.append((sample, outcome))
+        self.attempts.append((sample, outcome))
         self._crashes += outcome.kind == CRASH
         if outcome.kind == HANG or self._crashes >= _MOST_CRASHES:
             raise _Enough
@@ -228,7 +228,7 @@ class Search:
                 if value is not base.attrs[attr.name]:
                     plan = replace(base, attrs={**base.attrs, attr.name: value})
                     if attr.kind == "type":
-                        self._with_edges(plan, 20, nodes.slot_dtypes(space.inputs, base.attrs))
+                        self._with_edges(plan, 20, nodes.flat_dtypes(space.inputs, base.attrs))
                     else:
                         self._with_edges(plan, 2)
         for plan in itertools.chain(self._paired_switches(base), self._resized(base)):
@@ -254,7 +254,7 @@ class Search:
         """Tries the plan, and then up to `count` of its edge samples."""
         if not self._accepts(plan):
             return
-        sample, rng = self.trials[-1][0], self._rng
+        sample, rng = self.attempts[-1][0], self._rng
         samples = [*self._space.edge_samples(sample, rng, overflow=self._overflow, done=done)]
         for index in sorted(self._rng.permutation(len(samples))[:count]):
             self._try(samples[index])
@@ -338,8 +338,8 @@ def find_accepted(op: Op, seed: int = 0) -> Sample | None:
     if obstacle(op, space):
         return None
     runtime, modules = ("tensorflow", TENSORFLOW.imports) if op._is_stock else ("numpy", ())
-    make = functools.partial(OpTrials, op)
+    make = functools.partial(OpProbes, op)
     with jobs.worker_for(make, ops=[op], modules=modules, timeout=_GUESS_SECONDS) as place:
         search = Search(space, functools.partial(place.call, "run", runtime), seed)
         plan = search.first()
-    return None if plan is None else next(s for s, outcome in search.trials[::-1] if outcome.ok)
+    return None if plan is None else next(s for s, outcome in search.attempts[::-1] if outcome.ok)

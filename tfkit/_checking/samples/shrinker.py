@@ -41,8 +41,8 @@ def shrink(
 
 def _cut(sample: Sample) -> Iterator[Sample]:
     """Axes of one size are first cut together, since a shape rule may tie them."""
-    axes = [(slot, axis) for slot, a in enumerate(sample.inputs) for axis in range(a.ndim)]
-    sizes = {(slot, axis): sample.inputs[slot].shape[axis] for slot, axis in axes}
+    axes = [(position, axis) for position, a in enumerate(sample.inputs) for axis in range(a.ndim)]
+    sizes = {(position, axis): sample.inputs[position].shape[axis] for position, axis in axes}
     by_size = [
         [place for place in axes if sizes[place] == size]
         for size in sorted(set(sizes.values()), reverse=True)
@@ -54,8 +54,8 @@ def _cut(sample: Sample) -> Iterator[Sample]:
         spans += [(0, size - 1), (1, size)] if size <= _SMALL else [(0, size - size // 8)]
         for start, stop in dict.fromkeys(spans) if size > 1 else ():
             inputs = list(sample.inputs)
-            for slot, axis in tie:
-                inputs[slot] = inputs[slot].take(range(start, stop), axis)
+            for position, axis in tie:
+                inputs[position] = inputs[position].take(range(start, stop), axis)
             yield replace(sample, inputs=tuple(inputs))
 
 
@@ -66,12 +66,12 @@ def _with_defaults(sample: Sample, defaults: Mapping[str, Any]) -> Iterator[Samp
 
 
 def _plainer(sample: Sample) -> Iterator[Sample]:
-    for slot, array in enumerate(sample.inputs):
+    for position, array in enumerate(sample.inputs):
         for values in _rounder(array) if is_inexact(array) else ():
             plain = np.asarray(values).astype(array.dtype)
             if plain.tobytes() == array.tobytes():
                 break
-            yield sample.with_input(slot, plain)
+            yield sample.with_input(position, plain)
 
 
 def _rounder(array: Array) -> Iterator[Any]:

@@ -30,7 +30,7 @@ _DISTINCT_SIZES = (3, 4, 5, 2, 6)
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """One call: an array for each input slot, every attr, and what is special about it."""
+    """One call: an array for each input tensor, every attr, and what is special about it."""
 
     inputs: tuple[Array, ...]
     attrs: Mapping[str, Any]
@@ -40,8 +40,10 @@ class Sample:
     def size(self) -> int:
         return sum(array.size for array in self.inputs)
 
-    def with_input(self, slot: int, array: Array) -> Sample:
-        return replace(self, inputs=(*self.inputs[:slot], array, *self.inputs[slot + 1 :]))
+    def with_input(self, flat_index: int, array: Array) -> Sample:
+        return replace(
+            self, inputs=(*self.inputs[:flat_index], array, *self.inputs[flat_index + 1 :])
+        )
 
 
 @dataclass(frozen=True)
@@ -156,18 +158,20 @@ class Space:
 
         Inputs whose dtype is in `done` are left alone.
         """
-        slot_dtypes = nodes.slot_dtypes(self.inputs, sample.attrs)
-        for dtype in dict.fromkeys(d for d in slot_dtypes if d not in done):
-            slots = [k for k, d in enumerate(slot_dtypes) if d == dtype and sample.inputs[k].size]
+        flat_dtypes = nodes.flat_dtypes(self.inputs, sample.attrs)
+        for dtype in dict.fromkeys(d for d in flat_dtypes if d not in done):
+            positions = [
+                k for k, d in enumerate(flat_dtypes) if d == dtype and sample.inputs[k].size
+            ]
             for label, value in edge_values(dtype, overflow=overflow):
                 labelled = everywhere = replace(sample, label=label)
-                for slot in slots:
-                    array = sample.inputs[slot]
+                for flat_index in positions:
+                    array = sample.inputs[flat_index]
                     later = [int(rng.integers(1, array.size))] if array.size > 1 else []
                     for position in (0, *later):
-                        yield labelled.with_input(slot, _with_element(array, position, value))
-                    everywhere = everywhere.with_input(slot, _with_element(array, 0, value))
-                if len(slots) > 1:
+                        yield labelled.with_input(flat_index, _with_element(array, position, value))
+                    everywhere = everywhere.with_input(flat_index, _with_element(array, 0, value))
+                if len(positions) > 1:
                     yield everywhere
 
 
@@ -181,7 +185,7 @@ def _with_element(array: Array, position: int, value: Any) -> Array:
     return changed
 
 
-def slot_names(args: Sequence[ArgSpec], attrs: Mapping[str, Any]) -> list[str]:
+def flat_names(args: Sequence[ArgSpec], attrs: Mapping[str, Any]) -> list[str]:
     return [
         f"{arg.name}[{element}]" if arg.is_list else arg.name
         for arg in args
@@ -197,8 +201,8 @@ def call_arguments(op: Op, sample: Sample) -> dict[str, Any]:
     shown = {
         name
         for arg in spec.inputs
-        if (slots := nodes.arg_dtypes(arg, attrs)) and all(d.numpy.isbuiltin == 1 for d in slots)
-        if all(d._kind != "q" for d in slots)
+        if (dtypes := nodes.arg_dtypes(arg, attrs)) and all(d.numpy.isbuiltin == 1 for d in dtypes)
+        if all(d._kind != "q" for d in dtypes)
         for name in (arg.type_attr, arg.type_list_attr)
     } | {arg.number_attr for arg in spec.inputs}
     inferred = nodes.inferred_attrs(spec)

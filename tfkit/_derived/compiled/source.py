@@ -57,7 +57,7 @@ class Instance(NamedTuple):
         )
 
     def describe(self, spec: OpSpec) -> str:
-        dtypes = nodes.slot_dtypes(spec.inputs, dict(self.types))
+        dtypes = nodes.flat_dtypes(spec.inputs, dict(self.types))
         return ", ".join(
             f"{arg.name}: {dtype}[{', '.join('?' * rank)}]"
             for arg, dtype, rank in zip(spec.inputs, dtypes, self.ranks, strict=True)
@@ -116,7 +116,7 @@ class KernelSource:
     def _branch(self, instance: Instance) -> Iterator[str]:
         spec, types = self.spec, dict(instance.types)
         inputs = [
-            *enumerate(zip(nodes.slot_dtypes(spec.inputs, types), instance.ranks, strict=True))
+            *enumerate(zip(nodes.flat_dtypes(spec.inputs, types), instance.ranks, strict=True))
         ]
         tests = [f"holds(call, {k}, {dtype._enum}, {rank})" for k, (dtype, rank) in inputs]
         tests += [
@@ -129,7 +129,7 @@ class KernelSource:
         arguments += [_attr_value(attr, types) for attr in self._attrs.values()]
         yield f"  if ({' && '.join(tests) or 'true'}) {{"
         yield f"    const auto result = __pythran_kernel::{ENTRY}()({', '.join(arguments)});"
-        for k, dtype in enumerate(nodes.slot_dtypes(spec.outputs, types)):
+        for k, dtype in enumerate(nodes.flat_dtypes(spec.outputs, types)):
             value = f"std::get<{k}>(result)" if len(spec.outputs) > 1 else "result"
             yield f"    output<{CPP_TYPES[dtype]}>(call, {k}, {value});"
         yield "    return true;\n  }"

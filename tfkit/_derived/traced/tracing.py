@@ -119,7 +119,7 @@ def on_tensors(
             raise _at_users_line(spec, error, f"{type(error).__name__}: {text[:300]}") from error
         lengths = [len(nodes.arg_dtypes(arg, attrs)) for arg in spec.outputs]
         values = returned.flatten(result, spec.outputs, lengths)
-        dtypes = nodes.slot_dtypes(spec.outputs, attrs)
+        dtypes = nodes.flat_dtypes(spec.outputs, attrs)
         grouped = nodes.group(spec.outputs, attrs, map(_declared, values, dtypes))
         return grouped[0] if len(grouped) == 1 else grouped
 

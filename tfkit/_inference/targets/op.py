@@ -60,12 +60,12 @@ def _bind(
     caller = op._caller
     given = caller._by_name(args, kwargs)
     attrs = caller.given_attrs(given)
-    slots = [
+    positions = [
         (arg, index, edits.get(_label(arg, index), value))
         for arg in op.spec.inputs
         for index, value in enumerate(caller._elements(arg, given[arg.name], attrs))
     ]
-    for arg, index, value in slots:
+    for arg, index, value in positions:
         if isinstance(value, list | tuple) and any(map(_is_spec_text, value)):
             raise ArgumentError(f"input {arg.name!r} takes one spec, not a list; unpack it with *")
         if is_spec(value) and arg.type_attr:
@@ -74,10 +74,10 @@ def _bind(
             listed = list(attrs[arg.type_list_attr])
             listed[index] = listed[index] or given_fact(value).dtype
             attrs[arg.type_list_attr] = tuple(listed)
-    caller._infer_dtypes(slots, attrs, is_spec)
+    caller._infer_dtypes(positions, attrs, is_spec)
     inputs = {}
-    wanted = nodes.slot_dtypes(op.spec.inputs, attrs)
-    for (arg, index, value), dtype in zip(slots, wanted, strict=True):
+    wanted = nodes.flat_dtypes(op.spec.inputs, attrs)
+    for (arg, index, value), dtype in zip(positions, wanted, strict=True):
         name = _label(arg, index)
         inputs[name] = value if is_spec(value) else to_array(value, dtype, f"input {name!r}")
     return inputs, attrs

@@ -150,7 +150,7 @@ class _Builder:
         if (op := choice.op) is None:
             return None
         declared = [
-            nodes.slot_dtypes(args, choice.attrs) for args in (op.spec.inputs, op.spec.outputs)
+            nodes.flat_dtypes(args, choice.attrs) for args in (op.spec.inputs, op.spec.outputs)
         ]
         if list(map(tuple, declared)) != sides:
             return None  # a file has no quantized dtypes of its own

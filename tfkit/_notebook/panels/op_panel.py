@@ -16,7 +16,7 @@ from tfkit._arrays.casting import Array, to_array
 from tfkit._arrays.preview import preview, spec_text
 from tfkit._arrays.tensor_spec import TensorSpec
 from tfkit._checking.samples.search import find_accepted
-from tfkit._checking.samples.space import Plan, Sample, Space, call_arguments, slot_names
+from tfkit._checking.samples.space import Plan, Sample, Space, call_arguments, flat_names
 from tfkit._display import Code, Section, Table, Text
 from tfkit._errors import ArgumentError, Error
 from tfkit._inference.api import infer
@@ -148,7 +148,7 @@ class OpPanel(Panel):
         ]
         if not done:
             return [Text("Choose a runtime.", "muted")]
-        names = slot_names(op.spec.outputs, sample.attrs)
+        names = flat_names(op.spec.outputs, sample.attrs)
         table = runs.side_by_side(names, sample.inputs, done, _inferred(op, sample))
         pieces = [table, *_plot(op, sample, names, done), _inputs(op, sample)]
         if not op._is_stock and registry.user_op(op.name) not in (op, None):
@@ -189,7 +189,7 @@ class OpPanel(Panel):
         return Sample(tuple(a for arg in space.inputs for a in arrays[arg.name]), attrs)
 
     def _given(self, arg: ArgSpec) -> Sequence[Any]:
-        """The values of each slot. They set a list's length, and a new variable sets the dtype."""
+        """Each tensor's values. They set a list's length, and a new variable sets the dtype."""
         controls = self._inputs[arg.name]
         values = controls.given() if arg.is_list else [controls.given()]
         if not isinstance(values, list | tuple):
@@ -255,7 +255,7 @@ def _inferred(op: Op, sample: Sample) -> Sequence[TensorSpec]:
 
 
 def _inputs(op: Op, sample: Sample) -> Section:
-    pairs = zip(slot_names(op.spec.inputs, sample.attrs), sample.inputs, strict=True)
+    pairs = zip(flat_names(op.spec.inputs, sample.attrs), sample.inputs, strict=True)
     rows = [(name, spec_text(array), Code(preview(array))) for name, array in list(pairs)[:20]]
     return Section("Inputs" if rows else "No inputs", [Table(("", "", ""), rows)])
 
@@ -268,6 +268,6 @@ def _plot(op: Op, sample: Sample, names: Sequence[str], done: Sequence[runs.Run]
     lines = {names[0]: output}
     first = sample.inputs[0] if sample.inputs else None
     if first is not None and first.shape == output.shape and first.dtype.kind in "fiu":
-        lines = {slot_names(op.spec.inputs, sample.attrs)[0]: first, **lines}
+        lines = {flat_names(op.spec.inputs, sample.attrs)[0]: first, **lines}
     traces = {name: plots.trace(values) for name, values in lines.items()}
     return [plots.line_plot(traces, height=150)]

@@ -11,7 +11,7 @@ import ipywidgets as widgets
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from tfkit._display import Card, Cell, Part, Text, to_text
+from tfkit._display import Card, Entry, Part, Text, to_text
 from tfkit._display.html import STYLE, markup
 from tfkit._display.parts import printable
 from tfkit._errors import Error
@@ -113,7 +113,7 @@ class Panel(widgets.VBox):  # type: ignore[misc]
 
     _shell: Any = None  # the one whose cells it follows
 
-    def __init__(self, title: str, subtitle: Cell = "") -> None:
+    def __init__(self, title: str, subtitle: Entry = "") -> None:
         super().__init__(_view_count=0)  # the browser then counts the places that show it
         self.add_class("tfkit-panel")
         self._head = widgets.HTML().add_class("tk-head")
@@ -127,7 +127,7 @@ class Panel(widgets.VBox):  # type: ignore[misc]
         self._lock = threading.RLock()  # JupyterLab sends changes on a thread of their own
         self._set_title(title, subtitle)
 
-    def _set_title(self, title: str, subtitle: Cell) -> None:
+    def _set_title(self, title: str, subtitle: Entry) -> None:
         self._title = Card(title, (), subtitle)
         self._head.value = f"{STYLE}{_STYLE}{html([self._title])}"
 

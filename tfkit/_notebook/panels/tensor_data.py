@@ -14,7 +14,7 @@ import numpy as np
 from tfkit._arrays import dtypes
 from tfkit._arrays.casting import Array
 from tfkit._arrays.preview import element_text
-from tfkit._display import Cell, Table, Text
+from tfkit._display import Entry, Table, Text
 from tfkit._errors import ArgumentError
 from tfkit._notebook.drawing.plots import WHOLE_UP_TO, Reader, special
 from tfkit._runtimes.tensorflow.tensors import view_or_copy
@@ -140,16 +140,16 @@ def number_statistics(chunks: Iterable[Array], read: Reader, offset: int = 0) ->
             scale = max(-finite.min(), finite.max()) or 1.0  # so that no square overflows
             finite /= scale
             moments.append((finite.size, finite.mean() * scale, finite.std() * scale))
-    cells: dict[str, Cell] = {}
+    entries: dict[str, Entry] = {}
     if moments:
         mean, deviation = _pooled(np.array(moments))
         figures = min(extremes), max(extremes), offset + round(mean) if offset else mean, deviation
         texts = (f"{x:,}" if isinstance(x, int) else f"{x:.6g}" for x in figures)
-        cells.update(zip(("min", "max", "mean", "std"), texts, strict=True))
-    cells["zeros"] = f"{counts['zeros']:,}"
+        entries.update(zip(("min", "max", "mean", "std"), texts, strict=True))
+    entries["zeros"] = f"{counts['zeros']:,}"
     for name in ("NaN", "+inf", "-inf"):
-        cells[name] = Text(f"{counts[name]:,}", "bad" if counts[name] else "plain")
-    return Table(list(cells), [list(cells.values())])
+        entries[name] = Text(f"{counts[name]:,}", "bad" if counts[name] else "plain")
+    return Table(list(entries), [list(entries.values())])
 
 
 def _pooled(moments: Array) -> tuple[float, float]:
@@ -167,14 +167,14 @@ def string_statistics(chunks: Iterable[Array]) -> Table:
     if not counts:
         return Table([], [])
     commonest, times = counts.most_common(1)[0]
-    cells = {
+    entries = {
         "distinct": f"{len(counts):,}",
         "empty": f"{counts[b'']:,}",
         "fewest bytes": f"{min(map(len, counts)):,}",
         "most bytes": f"{max(map(len, counts)):,}",
         "commonest": f"{element_text(commonest)} ({times:,})",
     }
-    return Table(list(cells), [list(cells.values())])
+    return Table(list(entries), [list(entries.values())])
 
 
 def _as_bytes(value: object) -> bytes:

@@ -11,7 +11,7 @@ import numpy as np
 from tfkit._arrays.casting import Array
 from tfkit._arrays.closeness import epsilon
 from tfkit._arrays.preview import element_text, spec_text
-from tfkit._display import Cell, Code, Table, Text
+from tfkit._display import Code, Entry, Table, Text
 from tfkit._notebook.drawing import plots
 from tfkit._notebook.panels.panel import Panel, Piece, button, field, row, show
 from tfkit._notebook.panels.tensor_data import (
@@ -221,13 +221,13 @@ class TensorPanel(Panel):
             )
         longest = 24 if columns is not None else 100
         body = [
-            [Text("" if rows is None else f"{k:,}", "muted"), *(_cell(v, longest) for v in values)]
+            [Text("" if rows is None else f"{k:,}", "muted"), *(_entry(v, longest) for v in values)]
             for k, values in zip(spans[0], window, strict=True)
         ]
         return Table(["", *("" if columns is None else f"{k:,}" for k in spans[1])], body)
 
 
-def _cell(value: Any, longest: int) -> Cell:
+def _entry(value: Any, longest: int) -> Entry:
     if value is np.ma.masked:
         return Text("--", "muted")
     text = element_text(value, longest)

@@ -19,7 +19,7 @@ from tfkit._spec.protos import message_class
 from tfkit._spec.stored_attrs import decode_attr
 
 PYTHON_CALLBACKS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
-_MAX_SLOTS = 1 << 20
+_MAX_TENSORS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -156,9 +156,9 @@ def _fit(spec: OpSpec, node: CustomNode) -> dict[str, Any]:
     except HostFailure as failure:
         raise _Misfit(failure.message) from None
     for role, args, actual in sides:
-        if any(arg.number_attr and attrs[arg.number_attr] > _MAX_SLOTS for arg in args):
+        if any(arg.number_attr and attrs[arg.number_attr] > _MAX_TENSORS for arg in args):
             raise _Misfit(f"the node claims too many {role}s")
-        declared = nodes.slot_dtypes(args, attrs)
+        declared = nodes.flat_dtypes(args, attrs)
         if [str(dtype).removeprefix("q") for dtype in declared] != [*map(str, actual)]:
             raise _Misfit(f"it has the {role}s {_listed(declared)}, and the node {_listed(actual)}")
     return attrs

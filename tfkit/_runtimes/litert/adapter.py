@@ -17,7 +17,7 @@ from tfkit._errors import RefusedError
 from tfkit._runtimes.interface import Runner, Target
 from tfkit._runtimes.litert import interpreter as litert
 from tfkit._spec.attr_values import encode_node
-from tfkit._spec.nodes import slot_dtypes
+from tfkit._spec.nodes import flat_dtypes
 from tfkit._spec.op_spec import OpSpec
 
 _CUSTOM, _SCHEMA_VERSION = 32, 3
@@ -69,7 +69,7 @@ def prepare(target: Target, attrs: Mapping[str, Any]) -> Runner:
 
 
 def one_node_model(spec: OpSpec, attrs: Mapping[str, Any], name: str = "") -> bytes:
-    inputs, outputs = slot_dtypes(spec.inputs, attrs), slot_dtypes(spec.outputs, attrs)
+    inputs, outputs = flat_dtypes(spec.inputs, attrs), flat_dtypes(spec.outputs, attrs)
     for dtype in (*inputs, *outputs):
         if dtype._lite_schema is None or dtype == "int4":  # its int4 is packed, unlike ours
             raise RefusedError(f"{spec.name}: LiteRT has no {dtype} tensors; use another runtime")

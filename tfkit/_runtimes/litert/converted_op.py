@@ -19,9 +19,9 @@ from tfkit._runtimes.litert import interpreter
 from tfkit._runtimes.tensorflow import adapter as tensorflow_ops
 from tfkit._runtimes.tensorflow.saved_model_writer import quietly
 from tfkit._spec.attr_values import encode_node
-from tfkit._spec.nodes import slot_dtypes
+from tfkit._spec.nodes import flat_dtypes
 
-Constants: TypeAlias = tuple[int, ...]  # the input slots whose values are part of the model
+Constants: TypeAlias = tuple[int, ...]  # the input tensors whose values are part of the model
 
 _KEPT_MODELS = 64
 _models: collections.OrderedDict[Any, bytes | UnsupportedError] = collections.OrderedDict()
@@ -46,7 +46,7 @@ class ConvertedOp:
         """Each conversion, which is slow, takes place inside `converting()`."""
         self.operators: list[Operator] = []  # of the model that ran last
         self._target, self._attrs, self._converting = target, attrs, converting
-        self._dtypes = slot_dtypes(target.spec.inputs, attrs)
+        self._dtypes = flat_dtypes(target.spec.inputs, attrs)
         self._node = encode_node(target.spec, attrs)
         self._constants: Constants | None = None  # settled by the first call that works
 
@@ -62,12 +62,12 @@ class ConvertedOp:
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         spec = self._target.spec
-        for dtype in slot_dtypes((*spec.inputs, *spec.outputs), self._attrs):
+        for dtype in flat_dtypes((*spec.inputs, *spec.outputs), self._attrs):
             if dtype._lite_schema is None or dtype._kind == "h":
                 raise UnsupportedError(f"{spec.name}: LiteRT takes and gives no {dtype} tensors")
         problems: list[UnsupportedError] = []
         for constants, model in self._conversions(arrays, problems):
-            fed = [array for slot, array in enumerate(arrays) if slot not in constants]
+            fed = [array for position, array in enumerate(arrays) if position not in constants]
             try:
                 outputs = self._start(model)(fed)
             except (RuntimeError, ValueError) as error:
@@ -98,21 +98,29 @@ class ConvertedOp:
 
     def _choices(self, arrays: Sequence[Array]) -> list[Constants]:
         """One input is never a constant, or the converter would work out the result itself."""
-        slots = range(len(arrays))
+        positions = range(len(arrays))
         is_integer = [dtype._kind in "iu" for dtype in self._dtypes]
         data = max(
-            slots, key=lambda k: (not is_integer[k], is_integer[k] and arrays[k].size), default=0
+            positions,
+            key=lambda k: (not is_integer[k], is_integer[k] and arrays[k].size),
+            default=0,
         )
-        others = tuple(slot for slot in slots if slot != data)
-        return list(dict.fromkeys([(), tuple(slot for slot in others if is_integer[slot]), others]))
+        others = tuple(position for position in positions if position != data)
+        return list(
+            dict.fromkeys(
+                [(), tuple(position for position in others if is_integer[position]), others]
+            )
+        )
 
     def _model(self, arrays: Sequence[Array], constants: Constants) -> bytes | UnsupportedError:
         values = [
             (
-                slot,
-                arrays[slot].tobytes() if arrays[slot].dtype != object else (*arrays[slot].flat,),
+                position,
+                arrays[position].tobytes()
+                if arrays[position].dtype != object
+                else (*arrays[position].flat,),
             )
-            for slot in constants
+            for position in constants
         ]
         key = self._target, self._node, *(array.shape for array in arrays), *values
         model = _models.pop(key, None) or self._convert(arrays, constants)
@@ -124,13 +132,15 @@ class ConvertedOp:
     def _convert(self, arrays: Sequence[Array], constants: Constants) -> bytes | UnsupportedError:
         specs = [
             tf.TensorSpec(array.shape, dtype._enum)
-            for slot, (array, dtype) in enumerate(zip(arrays, self._dtypes, strict=True))
-            if slot not in constants
+            for position, (array, dtype) in enumerate(zip(arrays, self._dtypes, strict=True))
+            if position not in constants
         ]
 
         def node(*tensors: Any) -> Any:
             fed = iter(tensors)
-            inputs = [a if slot in constants else next(fed) for slot, a in enumerate(arrays)]
+            inputs = [
+                a if position in constants else next(fed) for position, a in enumerate(arrays)
+            ]
             return tensorflow_ops.call(self._target, inputs, self._attrs, None)
 
         function = tf.function(node, autograph=False).get_concrete_function(*specs)

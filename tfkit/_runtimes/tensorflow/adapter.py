@@ -57,7 +57,7 @@ def is_tensor(value: Any) -> bool:
 
 def call(target: Target, inputs: Sequence[Any], attrs: Mapping[str, Any], name: str | None) -> Any:
     """Flat outputs from flat inputs, which are tensors or arrays of the right dtypes."""
-    dtypes = nodes.slot_dtypes(target.spec.inputs, attrs)
+    dtypes = nodes.flat_dtypes(target.spec.inputs, attrs)
     tensors = [
         value if is_tensor(value) else tf.constant(value, dtype._enum)
         for value, dtype in zip(inputs, dtypes, strict=True)
@@ -91,7 +91,7 @@ def eager_node(
     state.ensure_initialized()
     handle, device, execute_op = state._handle, state.device_name, pywrap_tfe.TFE_Py_Execute
     flat = () if function else _flat_attrs(spec, attrs)
-    count = len(nodes.slot_dtypes(spec.outputs, attrs))
+    count = len(nodes.flat_dtypes(spec.outputs, attrs))
 
     def run(tensors: Sequence[Any]) -> list[Any]:
         name = op_name if function is None else function.name
@@ -241,7 +241,7 @@ def _eager_copy(array: Array, dtype: Any) -> Any:
 
 def prepare(target: Target, attrs: Mapping[str, Any]) -> Runner:
     node = eager_node(target.spec, register(target), attrs)
-    dtypes = [tf.as_dtype(dtype._enum) for dtype in nodes.slot_dtypes(target.spec.inputs, attrs)]
+    dtypes = [tf.as_dtype(dtype._enum) for dtype in nodes.flat_dtypes(target.spec.inputs, attrs)]
 
     def run(arrays: Sequence[Array]) -> list[Array]:
         try:

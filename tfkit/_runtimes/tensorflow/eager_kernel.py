@@ -43,8 +43,8 @@ def _start(spec: OpSpec, resources: Resources, ctx: KernelContext) -> Callable[.
         attrs["container"] = resources.container.encode()
         # Eager nodes have no names, so those with no shared name would all share one resource.
         attrs["shared_name"] = attrs["shared_name"] or os.urandom(8).hex().encode()
-    input_dtypes = nodes.slot_dtypes(spec.inputs, attrs)
-    output_dtypes = nodes.slot_dtypes(spec.outputs, attrs)
+    input_dtypes = nodes.flat_dtypes(spec.inputs, attrs)
+    output_dtypes = nodes.flat_dtypes(spec.outputs, attrs)
     # State that no handle leads to, such as a random stream, is in the kernel itself.
     has_state = spec.is_stateful and dtypes.RESOURCE not in input_dtypes
     run = eager_node(spec, spec.name, attrs, own_kernel=has_state or makes_resource)

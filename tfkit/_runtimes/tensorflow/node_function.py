@@ -32,7 +32,7 @@ class NodeFunction:
         node = function.node_def.add()
         node.ParseFromString(encode_node(spec, attrs))
         node.name, node.op = "node", op_name
-        for index, dtype in enumerate(nodes.slot_dtypes(spec.inputs, attrs)):
+        for index, dtype in enumerate(nodes.flat_dtypes(spec.inputs, attrs)):
             node.input.append(signature.input_arg.add(name=f"in{index}", type=dtype._enum).name)
         for arg in spec.outputs:
             for index, dtype in enumerate(nodes.arg_dtypes(arg, attrs)):

@@ -182,10 +182,10 @@ def _read_message(scanner: Scanner, message: Any, depth: int) -> None:
         if not scanner.take(":") and not field.message_type:
             raise scanner.error(f"expected ':' after {name}")
         if not _is_repeated(message, name):
-            slot = field.containing_oneof.name if field.containing_oneof else name
-            if slot in seen:
-                raise scanner.error(f"{slot!r} is set twice", "keep one of them", at=start)
-            seen.add(slot)
+            key = field.containing_oneof.name if field.containing_oneof else name
+            if key in seen:
+                raise scanner.error(f"{key!r} is set twice", "keep one of them", at=start)
+            seen.add(key)
         elif scanner.peek() == "[":
             _read_list(scanner, message, name, depth)
             continue
