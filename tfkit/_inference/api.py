@@ -14,10 +14,10 @@ from tfkit._inference.targets.graph import graph_program, saved_model_program
 from tfkit._inference.targets.inputs import by_name
 from tfkit._inference.targets.op import op_program
 from tfkit._inference.targets.tflite import lite_program
-from tfkit._models.missing_ops import known_remedy
 from tfkit._models.signature import Signature
 from tfkit._ops.op import BoundOp, Op
 from tfkit._runtimes.stderr import import_tensorflow
+from tfkit._spec.foreign_ops import known_remedy
 from tfkit.fulltype._types import is_message
 
 

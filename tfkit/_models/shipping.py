@@ -10,8 +10,9 @@ from typing import Any
 from tfkit._formats.tflite.reader import Operator
 from tfkit._models.backends.base import Backend, users_op
 from tfkit._models.carried.trust import Carried
-from tfkit._models.missing_ops import MissingOp, is_compiled
+from tfkit._models.missing_ops import MissingOp
 from tfkit._ops import decompositions
+from tfkit._spec.foreign_ops import is_compiled
 
 LIST_OPS = frozenset(
     f"TensorList{name}"

@@ -13,6 +13,7 @@ from tfkit._ops.delegate import advice
 from tfkit._ops.delegate.choice import Choice, CustomNode, choose_together
 from tfkit._ops.op import Op
 from tfkit._spec import catalogue
+from tfkit._spec.foreign_ops import known_remedy
 
 # An op's nodes may go different ways; the op is reported by the one that asks most of the user.
 _DEMANDS = ("user", "bundled", "tensorflow", "nobody")
@@ -87,4 +88,4 @@ def _remedy(node: CustomNode, choice: Choice) -> str:
         return choice.reasons[0]
     if registry.tensorflow_spec(name):
         return f"give it a kernel with tfkit.implements ({choice.reasons[-1]})"
-    return missing_ops.known_remedy(name) or "define it with tfkit.op"
+    return known_remedy(name) or "define it with tfkit.op"

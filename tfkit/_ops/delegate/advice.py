@@ -13,6 +13,7 @@ from tfkit._arrays.dtypes import DType
 from tfkit._errors import SpecError
 from tfkit._ops import registry
 from tfkit._ops.delegate.choice import PYTHON_CALLBACKS, Choice, CustomNode
+from tfkit._spec.foreign_ops import is_compiled, known_remedy
 from tfkit._spec.nodes import inferred_attrs, python_name
 from tfkit._spec.op_spec import OpSpec
 
@@ -32,7 +33,9 @@ def _entry(node: CustomNode, choice: Choice) -> str:
     if attrs := node.stored_attrs():
         lines.append("  attrs: " + ", ".join(f"{k}={v!r:.60}" for k, v in attrs.items()))
     lines += [f"  {reason}" for reason in choice.reasons]
-    if code := skeleton(node):
+    if is_compiled(node.op_name):
+        lines.append(f"  {known_remedy(node.op_name)}")
+    elif code := skeleton(node):
         lines += ["  To supply a kernel, fill in:", textwrap.indent(code, "    ")]
     return "\n".join(lines)
 
