@@ -64,5 +64,5 @@ $(VENV)/.base $(VENV)/.notebook $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN
 
 $(VENV)/.built: $(VENV)/.base setup.py $(CORE)
 	@echo "Compiling the core and the bundled kernels; this takes a few minutes ..."
-	$(BIN)/pip install -q --no-deps --no-build-isolation -e .
+	$(INSTALL) --no-deps -e .
 	touch $@

@@ -94,7 +94,7 @@ def test_a_new_native_kernel_is_held_against_the_python_one(ipython):
     shown = page(panel)
     assert shown.rows[0][-1] == "numpy, Python kernel"
     assert shown.row("y")[-2:] == ["float32[3], differs", "float32[3]"]
-    assert "in 1 of 3 elements\nat [2]: 1.0 against 7.0" in shown.text
+    assert "in 1 of 3 elements\nat [2]: 7.0 against 1.0" in shown.text
 
 
 def test_each_kind_of_attr_reaches_the_kernel():

@@ -32,9 +32,8 @@ font-size:12px;line-height:20px;opacity:.75}
 flex:none}
 .tfkit-panel .tk-field>select{appearance:auto;background-image:none;padding-right:0}
 .tfkit-panel .widget-hslider .widget-readout{text-align:left}
-.tfkit-panel .tk-busy{animation:tk-busy 0s .15s forwards}
+.tfkit-panel .tk-busy{filter:grayscale(1);opacity:.35;transition:0s .15s}
 .tfkit-panel .tk-busy::before{content:"Running ...";position:absolute;right:8px;font-weight:600}
-@keyframes tk-busy{to{filter:grayscale(1);opacity:.35}}
 .tfkit-panel .tk-overlay{display:grid;overflow-x:auto}
 .tfkit-panel .tk-overlay>*{grid-area:1/1;margin:0}
 .tfkit-panel button.tk-hit.jupyter-button{background:none;color:transparent;border-radius:6px}
@@ -207,15 +206,16 @@ class Panel(widgets.VBox):  # type: ignore[misc]
         return to_text(Card(self._title.title, parts, self._title.subtitle))
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        self._showing_cell, self._is_gone = "", False
+        self._follow_cells()
         bundle = super()._repr_mimebundle_(**options) or {}
         return {**bundle, "text/plain": repr(self), "text/html": still(self)}
 
-    def _ipython_display_(self) -> None:
+    @property
+    def _ipython_display_(self) -> Callable[[], None] | None:
         """In Jupyter it is followed by a still, which is kept up to date and saved."""
-        self._showing_cell, self._is_gone = "", False
-        self._follow_cells()
-        if not hasattr(get_ipython(), "kernel"):
-            display(self._repr_mimebundle_(), raw=True)
-            return
+        return self._display_with_still if hasattr(get_ipython(), "kernel") else None
+
+    def _display_with_still(self) -> None:
         display({**self._repr_mimebundle_(), "text/html": "<span></span>"}, raw=True)
         self._stills.append(display(self._still_bundle(), raw=True, display_id=True))
