@@ -7,11 +7,13 @@ import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from tfkit._arrays.casting import Array
 from tfkit._checking.samples.space import GIVEN, ORDINARY, Sample
 from tfkit._core.kernels.bridge import KernelContext, PythonKernel
+from tfkit._derived.compiled.module import Module
 from tfkit._derived.compiled.source import CPP_TYPES, Instance, KernelSource
 from tfkit._derived.reference import Reference
 from tfkit._errors import BuildError
@@ -53,8 +55,14 @@ class CompiledBody:
     is_derived = True
     code = "compiled from the Python kernel"
 
-    def __init__(self, spec: OpSpec, rule: ShapeRule | None, function: Callable[..., Any]) -> None:
-        self._source = KernelSource(spec, function)
+    def __init__(
+        self,
+        spec: OpSpec,
+        rule: ShapeRule | None,
+        function: Callable[..., Any],
+        module: Module | None = None,
+    ) -> None:
+        self._source = KernelSource(spec, function, module)
         self._reference = Reference(spec, rule, function)
         self._lock = threading.RLock()
         self._kernels: dict[Instance, NativeKernel | BuildError] = {}
@@ -75,7 +83,7 @@ class CompiledBody:
         return self
 
     def sendable(self) -> Callable[[OpSpec, Any], Body]:
-        return _Recipe(self._reference.rule, self._reference.function)
+        return _Recipe(self._reference.rule, self._reference.function, self._source.module)
 
     def kernel_for(self, calls: Sequence[Call]) -> NativeKernel:
         """One kernel with every instance that a library needs, each of them checked."""
@@ -189,11 +197,13 @@ class CompiledBody:
         return run
 
 
+@dataclass(frozen=True)
 class _Recipe:
-    def __init__(self, rule: ShapeRule | None, function: Callable[..., Any]) -> None:
-        self._rule, self._function = rule, function
+    rule: ShapeRule | None
+    function: Callable[..., Any]
+    module: Module  # another process can't read a notebook's cells
 
     def __call__(self, spec: OpSpec, old: Any) -> Body:
-        if isinstance(old, CompiledBody) and old._reference.function is self._function:
+        if isinstance(old, CompiledBody) and old._reference.function is self.function:
             return old
-        return CompiledBody(spec, self._rule, self._function)
+        return CompiledBody(spec, self.rule, self.function, self.module)

@@ -65,7 +65,8 @@ class Instance(NamedTuple):
 
 
 class KernelSource:
-    def __init__(self, spec: OpSpec, function: Any) -> None:
+    def __init__(self, spec: OpSpec, function: Any, module: Module | None = None) -> None:
+        """`module` is one that was gathered from the same function, in any process."""
         self.spec = spec
         parameters = inspect.signature(function).parameters
         self._attrs = {
@@ -76,7 +77,7 @@ class KernelSource:
         }
         _check_spec(spec, [*self._attrs.values()])
         inputs = [nodes.python_name(arg.name) for arg in spec.inputs]
-        self.module: Module = gather(spec.name, function, inputs, [*self._attrs])
+        self.module: Module = module or gather(spec.name, function, inputs, [*self._attrs])
 
     def build(self, instances: Sequence[Instance]) -> NativeKernel:
         try:
