@@ -5,6 +5,9 @@
 #include <pthread.h>
 #include <stdarg.h>
 
+#include <exception>
+#include <new>
+
 #include "tfkit/abi.h"
 
 #define TK_INLINE inline __attribute__((always_inline))
@@ -27,6 +30,24 @@ struct Failure {
   int code;
   char message[1000];
 };
+
+// For a catch block: whatever was thrown, as a Failure.
+TK_COLD inline Failure caught_failure() {
+  try {
+    throw;
+  } catch (const Failure& failure) {
+    return failure;
+  } catch (const std::bad_alloc&) {
+    return {TK_NO_MEMORY, "the native kernel ran out of memory"};
+  } catch (const std::exception& error) {
+    Failure failure{TK_FAILED, ""};
+    __builtin_snprintf(failure.message, sizeof failure.message, "the native kernel threw: %s",
+                       error.what());
+    return failure;
+  } catch (...) {
+    return {TK_FAILED, "the native kernel threw a C++ exception"};
+  }
+}
 
 // A fault of the kernel's own, at a line of the kernel.
 [[noreturn]] TK_COLD __attribute__((format(printf, 2, 3))) inline void broken(

@@ -2,7 +2,6 @@
 #ifndef TFKIT_DIALECT_NODE_H_
 #define TFKIT_DIALECT_NODE_H_
 
-#include <exception>
 #include <new>
 
 #include "tfkit/dialect/stop.h"
@@ -223,19 +222,8 @@ class Node {
 };
 
 TK_COLD inline int report_exception(tk_context* call) {
-  try {
-    throw;
-  } catch (const Failure& failure) {
-    return call->fail(call, failure.code, failure.message);
-  } catch (const std::bad_alloc&) {
-    return call->fail(call, TK_NO_MEMORY, "the native kernel ran out of memory");
-  } catch (const std::exception& error) {
-    char message[1000];
-    __builtin_snprintf(message, sizeof message, "the native kernel threw: %s", error.what());
-    return call->fail(call, TK_FAILED, message);
-  } catch (...) {
-    return call->fail(call, TK_FAILED, "the native kernel threw a C++ exception");
-  }
+  const Failure failure = caught_failure();
+  return call->fail(call, failure.code, failure.message);
 }
 
 [[noreturn]] TK_COLD inline void unsupported(const Program& program, tk_context* call,

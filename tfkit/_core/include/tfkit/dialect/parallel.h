@@ -3,26 +3,30 @@
 #ifndef TFKIT_DIALECT_PARALLEL_H_
 #define TFKIT_DIALECT_PARALLEL_H_
 
-#include <exception>
-
 #include "tfkit/dialect/failure.h"
 
 namespace tk {
 
 constexpr int kMostParts = 64;
 
-// For a catch block. Ctrl-C goes straight to the host, so that no other failure can hide it.
-TK_COLD inline int keep_failure(tk_context* call, std::exception_ptr& kept) {
-  try {
-    throw;
-  } catch (const Failure& failure) {
-    if (failure.code == TK_CANCELLED)
-      return *failure.message ? call->fail(call, TK_CANCELLED, failure.message) : TK_CANCELLED;
-  } catch (...) {
+// The failure of the earliest part that failed. std::exception_ptr would do, but it needs a newer
+// libstdc++ than exported libraries may ask for.
+struct FirstFailure {
+  int part = kMostParts;
+  bool is_locked = false;
+  Failure failure;
+
+  // For a catch block. Ctrl-C goes straight to the host, so that no other failure can hide it.
+  TK_COLD int keep(tk_context* call, int failed_part) {
+    const Failure caught = caught_failure();
+    if (caught.code == TK_CANCELLED)
+      return *caught.message ? call->fail(call, TK_CANCELLED, caught.message) : TK_CANCELLED;
+    while (__atomic_test_and_set(&is_locked, __ATOMIC_ACQUIRE)) {}
+    if (failed_part < part) part = failed_part, failure = caught;
+    __atomic_clear(&is_locked, __ATOMIC_RELEASE);
+    return TK_FAILED;
   }
-  kept = std::current_exception();
-  return TK_FAILED;
-}
+};
 
 template <class Body>
 struct Parts {
@@ -31,7 +35,7 @@ struct Parts {
   const int64_t start;
   const uint64_t length;
   const int count;
-  std::exception_ptr failures[kMostParts] = {};
+  FirstFailure& first;
 
   int64_t boundary(uint64_t part) const {
     const uint64_t longer = length % count;  // so many parts have one step more
@@ -46,7 +50,7 @@ struct Parts {
       own(part, self.boundary(part), self.boundary(part + 1));
       return TK_OK;
     } catch (...) {
-      return keep_failure(self.call, self.failures[part]);
+      return self.first.keep(self.call, part);
     }
   }
 
@@ -66,14 +70,14 @@ int parallel(int64_t start, int64_t stop, int64_t most_threads, bool has_sums, c
   const uint64_t length = uint64_t(stop) - start;
   const int threads = most_threads < 1 ? 1 : most_threads < kMostParts ? most_threads : kMostParts;
   const int count = threads == 1 && !has_sums ? 1 : length < kMostParts ? length : kMostParts;
-  Parts<Body> parts{body, running_call, start, length, count};
+  FirstFailure first;
+  Parts<Body> parts{body, running_call, start, length, count, first};
   auto run = Parts<Body>::run_plain;
 #if TK_KERNEL_AVX2
   if (__builtin_cpu_supports("avx2")) run = Parts<Body>::run_avx2;
 #endif
   if (parts.call->parallel(parts.call, count, threads, run, &parts) == TK_OK) return count;
-  for (const std::exception_ptr& failure : parts.failures)
-    if (failure) std::rethrow_exception(failure);
+  if (first.part < kMostParts) throw first.failure;
   throw Failure{TK_CANCELLED, ""};  // the host has the reason, or an outer loop has failed
 }
 
