@@ -6,7 +6,7 @@ import re
 import pytest
 from support import ROOT, run_python
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 RUN = """
     import json, shlex, subprocess, sys
