@@ -9,7 +9,7 @@ CORE := $(shell find tfkit/_core tfkit/_native tfkit/codegen tfkit/_ops/bundled 
 export PATH := $(abspath $(BIN)):$(PATH)
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: demo test test-quick zoo test-all lint bench lab fuzz sanitize matrix clean
+.PHONY: demo test test-quick zoo test-all lint docs bench lab fuzz sanitize matrix clean
 
 demo: $(VENV)/.built
 	$(BIN)/tfkit demo
@@ -29,6 +29,10 @@ lint: $(VENV)/.dev
 	$(BIN)/cython-lint $(wildcard $(addprefix tfkit/_core/*/*.,pyx pxd pxi))
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev $(VENV)/.built
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
+	@echo "Open build/docs/index.html"
 
 bench: $(VENV)/.dev $(VENV)/.built
 	$(BIN)/python benchmarks/run.py $(ARGS)

@@ -53,7 +53,7 @@ if TYPE_CHECKING:
     from tfkit._sweeps.api import sweep
     from tfkit._sweeps.results import SweepResults
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 # Names are imported on first use, so that `import tfkit` and the commands start quickly.
 _HOMES = {

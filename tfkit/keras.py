@@ -69,6 +69,7 @@ class OpLayer(keras.layers.Layer):  # type: ignore[misc]
         self._attrs = tuple((key, encode_attr(declared[key], v)) for key, v in checked.items())
 
     def call(self, inputs: Any, *more: Any) -> Any:
+        """Runs the op."""
         args = self._op.spec.inputs
         several = len(args) > 1 and not more and isinstance(inputs, list | tuple)
         attrs = {key: decode_attr(value) for key, value in self._attrs}
@@ -93,6 +94,7 @@ class OpLayer(keras.layers.Layer):  # type: ignore[misc]
         return keras.ops.cast(value, "float32" if "float32" in floats else str(floats[0]))
 
     def get_config(self) -> dict[str, Any]:
+        """The layer's settings, with the op's code if that can be saved."""
         attrs = {key: base64.b64encode(value).decode() for key, value in self._attrs}
         layer = {**super().get_config(), "autocast": self.autocast}
         config = {**layer, "version": 1, "op": self._op.name, "attrs": attrs}
@@ -106,6 +108,7 @@ class OpLayer(keras.layers.Layer):  # type: ignore[misc]
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> OpLayer:
+        """The layer that `get_config` describes. It runs none of the op's saved code."""
         attrs = {key: decode_attr(base64.b64decode(text)) for key, text in config["attrs"].items()}
         op = _op_of(config)
         keys = (config.keys() & _LAYER_OPTIONS) - {python_name(attr.name) for attr in op.spec.attrs}

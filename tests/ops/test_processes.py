@@ -1,5 +1,7 @@
 """What can hang, crash or leak, and what is imported: each in a process of its own."""
 
+import re
+
 from support import run_python, run_tfkit
 
 PRELUDE = """
@@ -181,7 +183,9 @@ assert define(2, "Later")(1.0) == 2
 
 def test_demo():
     done = run_tfkit("demo")
-    rows = [line.split() for line in done.stdout.splitlines()[2:]]
+    one_op, stuck_model = done.stdout.split("A stuck model")
+    assert re.search(r"converted +[1-9].*\n.*lower` +0 +yes", stuck_model)
+    rows = [line.split() for line in one_op.splitlines()[2:]]
     assert [row[:3] for row in rows] == [
         ["tf.numpy_function", "NumPy", "yes"],
         *([runtime, kernel, "yes"] for runtime in ("TensorFlow", "LiteRT")

@@ -23,7 +23,7 @@ def test_the_demo_runs_after_installing(kind, tmp_path):
 
     environment = {"PYTHONPATH": str(site), "TFKIT_CACHE_DIR": str(tmp_path / "cache")}
     demo = run([site / "bin" / "tfkit", "demo"], env=environment, cwd=tmp_path)
-    assert demo.stdout.count(" yes ") == 5
+    assert demo.stdout.count(" yes ") == 6
     code = (
         f"import tfkit; assert tfkit.__file__.startswith({str(site)!r});"
         "print(tfkit.get_op('Erf').on('litert', kernel='native')(0.0))"

@@ -23,6 +23,7 @@ class DType(str):
 
     @property
     def name(self) -> str:
+        """NumPy's name for it, such as "float32", or else TensorFlow's."""
         return str(self)
 
     @property

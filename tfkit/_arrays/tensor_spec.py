@@ -28,7 +28,12 @@ def format_shape(shape: Shape) -> str:
 class TensorSpec:
     """A tensor's name, dtype and shape.
 
-    `shape` is a tuple of sizes, names and None (unknown), or None when the rank is unknown.
+    Attributes
+    ----------
+    name : str
+    dtype : DType
+    shape : tuple or None
+        Sizes, names and None (unknown); or None when the rank is unknown.
     """
 
     name: str

@@ -1,12 +1,15 @@
-"""`tfkit demo`: one op, with a NumPy and a Cython kernel, in TensorFlow and in LiteRT."""
+"""`tfkit demo`: one op that runs in both runtimes, and a stuck model that is made to run."""
 
 from __future__ import annotations
 
 import argparse
 import functools
 import sys
+import tempfile
 import timeit
+import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +18,7 @@ import tfkit
 from tfkit._display import Card, Entry, Table, Text, to_text
 from tfkit._errors import BuildError
 from tfkit._runtimes.interface import MODEL_RUNTIMES, RUNTIMES
-from tfkit._runtimes.stderr import import_tensorflow
+from tfkit._runtimes.stderr import import_tensorflow, without_chatter
 
 SAMPLES, POLE, TOLERANCE = 16_000, 0.9, 1e-4
 
@@ -44,6 +47,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     print("Importing TensorFlow and compiling a kernel ...", file=sys.stderr)
     tf = import_tensorflow()
+    op_agrees = _show_one_op(tf)
+    print("\nConverting an LSTM, and lowering it ...", file=sys.stderr)
+    model_agrees = _show_a_stuck_model()
+    return 0 if op_agrees and model_agrees else 1
+
+
+def _show_one_op(tf: Any) -> bool:
     op = tfkit.op(
         demo_one_pole,
         inputs=["x: float"],
@@ -78,7 +88,33 @@ def run(arguments: argparse.Namespace) -> int:
     ]
     table = Table(["runtime", "kernel", "agrees with a plain loop", "time", "speed"], rows)
     print(to_text(Card("One op, written once", [table], f"a one-pole filter on {SAMPLES} samples")))
-    return 0 if all(error < TOLERANCE for error in errors.values()) else 1
+    return all(error < TOLERANCE for error in errors.values())
+
+
+def _show_a_stuck_model() -> bool:
+    import keras
+    from ai_edge_litert.interpreter import Interpreter
+
+    lstm = keras.Sequential([keras.Input((None, 8), name="x"), keras.layers.LSTM(16)])
+    x = np.random.default_rng(0).normal(size=(3, 20, 8)).astype(np.float32)
+    with tempfile.TemporaryDirectory() as folder:
+        stuck, lowered = Path(folder, "lstm.tflite"), Path(folder, "plain.tflite")
+        with warnings.catch_warnings(action="ignore"):  # it would advise lowering the file
+            tfkit.save(lstm, stuck)
+        tfkit.lower(stuck, lowered)
+        with without_chatter():
+            (y,) = Interpreter(str(lowered)).get_signature_runner()(x=x).values()
+        before, after = (
+            str(sum(op.nodes for op in tfkit.load(path).missing_ops())) for path in (stuck, lowered)
+        )
+    error = float(np.abs(y - lstm(x).numpy()).max())
+    rows: list[list[Entry]] = [
+        ["as converted", before, "it can't run"],
+        ["after `tfkit lower`", after, _verdict(error)],
+    ]
+    table = Table(["file", "nodes that LiteRT lacks", "stock LiteRT agrees with Keras"], rows)
+    print(to_text(Card("A stuck model, made to run", [table], "an LSTM of any batch and length")))
+    return error < TOLERANCE
 
 
 def _verdict(error: float) -> Text:

@@ -7,7 +7,7 @@ import importlib
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import tfkit
 from tfkit._runtimes.stderr import quiet_later_import
@@ -23,8 +23,22 @@ COMMANDS = {
     "profile": "time a model by node, op and layer",
     "build": "link native kernels into a standalone library",
     "sweep": "run an experiment from a TOML file",
-    "demo": "run one op in TensorFlow and LiteRT",
+    "demo": "run one op in both runtimes, and lower a model that LiteRT can't run",
 }
+
+
+def make_parser(chosen: Container[str] = COMMANDS) -> argparse.ArgumentParser:
+    """Only the chosen commands are imported and given their options, to start quickly."""
+    parser = argparse.ArgumentParser(prog="tfkit", description=tfkit.__doc__)
+    parser.add_argument("--version", action="version", version=f"tfkit {tfkit.__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if name in chosen:
+            module = importlib.import_module(f"tfkit._cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,16 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     quiet_later_import()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    parser = argparse.ArgumentParser(prog="tfkit", description=tfkit.__doc__)
-    parser.add_argument("--version", action="version", version=f"tfkit {tfkit.__version__}")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary)
-        if words[:1] == [name]:  # only the chosen command pays for its imports
-            module = importlib.import_module(f"tfkit._cli.{name}")
-            module.add_arguments(command)
-            command.set_defaults(run=module.run)
-    arguments = parser.parse_args(words)
+    arguments = make_parser(words[:1]).parse_args(words)
     try:
         status: int = arguments.run(arguments)
         sys.stdout.flush()

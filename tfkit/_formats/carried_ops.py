@@ -1,4 +1,4 @@
-"""The record of the ops that a model carries. It is JSON; docs/shipping.md gives its fields."""
+"""The record of the ops that a model carries. It is JSON; docs/formats.md gives its fields."""
 
 from __future__ import annotations
 

@@ -90,6 +90,7 @@ class Op(Drawn):
             self._define(definition)
 
     def __call__(self, /, *args: Any, name: str | None = None, **kwargs: Any) -> Any:
+        """Runs the op in TensorFlow, on its inputs and then its attrs. `name` names the node."""
         if len(args) == self._fast_arity and (
             not kwargs or _PLAIN_TYPES.issuperset(map(type, kwargs.values()))
         ):
@@ -439,7 +440,15 @@ class Op(Drawn):
 
 
 class BoundOp:
-    """An op in one runtime, with NumPy arrays in and out. `Op.on` gives one."""
+    """An op in one runtime, with NumPy arrays in and out. `Op.on` gives one.
+
+    Attributes
+    ----------
+    op : Op
+    runtime : str
+    kernel : str or None
+        The kind of body that was asked for.
+    """
 
     autograph_info__ = None
 
@@ -451,6 +460,7 @@ class BoundOp:
         self._shortcuts: dict[Any, tuple[Runner, dict[str, Any]]] = {}
 
     def __call__(self, /, *args: Any, name: str | None = None, **kwargs: Any) -> Any:
+        """Runs the op on its inputs and then its attrs."""
         caller, key = self.op._caller, None
         if _ARRAY.issuperset(map(type, args)) and _PLAIN_TYPES.issuperset(
             map(type, kwargs.values())

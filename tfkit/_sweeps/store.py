@@ -1,4 +1,4 @@
-"""The folder in which a sweep keeps its results. docs/sweeps.md describes the format.
+"""The folder in which a sweep keeps its results. docs/formats.md describes the format.
 
 Each run appends to files of its own, so processes need no lock, even on a network file system, and
 whatever stops a run can only cut its last line short.

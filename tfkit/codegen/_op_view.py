@@ -40,10 +40,12 @@ class ArgumentView(Generic[_Spec]):
 
     @property
     def is_list(self) -> bool:
+        """Whether it is a list of tensors or of values."""
         return self.spec is not None and self.spec.is_list
 
     @property
     def cpp_type(self) -> str:
+        """The parameter's type in C++."""
         if isinstance(self.spec, AttrSpec):
             return cpp.attr_type(self.spec)
         if self.role == "input":
@@ -153,6 +155,7 @@ class OpView(Drawn):
 
     @property
     def summary(self) -> str:
+        """The first line of the op's doc."""
         return self.spec.summary
 
     @property

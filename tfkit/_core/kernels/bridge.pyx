@@ -115,10 +115,12 @@ cdef class Context:
 
     @property
     def num_inputs(self):
+        """The number of input tensors. Each tensor of a list counts."""
         return self.live().num_inputs
 
     @property
     def num_outputs(self):
+        """The number of output tensors. Each tensor of a list counts."""
         return self.live().num_outputs
 
     @property
@@ -150,6 +152,7 @@ cdef class ShapeContext(Context):
     """What `Kernel.infer_shapes` is given. An unknown size or rank is None."""
 
     def input_shape(self, index):
+        """An input's shape, with None for what is unknown."""
         return shape_of(&self.live().inputs[self.valid(index, False)])
 
     def input_value(self, index):
@@ -159,6 +162,7 @@ cdef class ShapeContext(Context):
         return copy_of(value, False) if value else None
 
     def set_output_shape(self, index, shape):
+        """States an output's shape, with None for what is unknown."""
         index = self.valid(index, True)
         if shape is not None:
             self.size_output(index, shape, True)
