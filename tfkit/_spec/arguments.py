@@ -33,6 +33,7 @@ class AttrSpec:
         The least value of an int, or the least length of a list.
     allowed : tuple or None
         The dtypes or byte strings that the attr is limited to.
+    has_default, is_list : bool
     """
 
     name: str
@@ -96,7 +97,7 @@ class ArgSpec:
         None where an attr gives the dtype.
     type_attr, number_attr, type_list_attr : str
         The attrs that give its dtype, its length, or the dtypes of a mixed list; "" if unused.
-    is_ref : bool
+    is_list, is_ref : bool
     full_type : TypeTemplate or None
     """
 
