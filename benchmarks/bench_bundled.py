@@ -1,6 +1,6 @@
 """Each bundled native kernel, as built for the package, against TensorFlow's.
 
-Both have one thread, or as many as the variable THREADS says.
+Both have a thread for each core, or as many as the variable THREADS says.
 
 Ours is a LiteRT invoke of a one-node model, and TensorFlow's an eager call. Both have their inputs
 in place, so neither converts an array. Arguments select cases:
@@ -11,13 +11,14 @@ from __future__ import annotations
 
 import functools
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
-os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ.get("THREADS", "1")
+os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ.get("THREADS", str(os.cpu_count()))
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import numpy as np
@@ -231,12 +232,17 @@ def enumerated(outputs: Any) -> list[tuple[str, Any]]:
 def measure(*names: str) -> Iterator[Result]:
     prebuild = "import tfkit._ops.prebuild as p; p.main()"  # a no-op unless they are stale
     subprocess.run([sys.executable, "-c", prebuild], check=True)
+    ratios = []
     for name, size, inputs, attrs in (*image_cases(), *other_cases(), *text_cases()):
         if name in (names or [name]):
             op = functools.partial(raw_op, name, attrs)
             peer = functools.partial(op, **{key: tf.constant(x) for key, x in inputs.items()})
             ours = in_litert(op, inputs, peer())
-            yield race(f"{name} against TensorFlow, {size}", ours, peer, at_least=1, calls=3)
+            case = f"{name} against TensorFlow, {size}"
+            yield (result := race(case, ours, peer, at_least=1, calls=3))
+            ratios.append(result.value)
+    if not names:
+        yield Result("The median of those", statistics.median(ratios), at_least=2)
     if "tables" in (names or ["tables"]):
         yield table_race()
     if "lists" in (names or ["lists"]):

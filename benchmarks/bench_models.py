@@ -60,7 +60,7 @@ def show(case: str, path: Path) -> Result:
         f"tfkit show against saved_model_cli show --all, {case}",
         lambda: python("-m", "tfkit", "show", path),
         lambda: python("-c", SAVED_MODEL_CLI, "show", "--all", "--dir", path),
-        at_least=20,
+        at_least=50,
         rounds=3,
         warm_up=False,
     )

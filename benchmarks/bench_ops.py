@@ -142,7 +142,7 @@ def measure() -> Iterator[Result]:
         return tf.numpy_function(increment, [x], tf.float32)
 
     case = "Native kernel in a 200-node graph, 16 floats, over AddV2"
-    yield race(case, chain(native, small), chain(add, small), at_most=1.25, rounds=101, calls=20)
+    yield race(case, chain(native, small), chain(add, small), at_most=1.05, rounds=101, calls=20)
     case = "Native eager call, 16 floats, over tf.raw_ops.AddV2"
     yield race(case, lambda: native(small), lambda: add(small), at_most=1, rounds=101, calls=200)
     ours, builtin = lite_chain(lambda x, _: native(x), 1), lite_chain(tf.add, 1)
@@ -152,7 +152,7 @@ def measure() -> Iterator[Result]:
         ours, peer = (lambda op=op: op(large)), lambda: add(large)
         yield race(case.format(label), ours, peer, at_most=bound, rounds=61, calls=10)
     case = "Python node in a graph, speed-up over tf.numpy_function"
-    yield race(case, chain(python, small), chain(callback, small), at_least=2.5, rounds=61, calls=3)
+    yield race(case, chain(python, small), chain(callback, small), at_least=6, rounds=61, calls=3)
     yield from recursive_filter()
     yield from copies_in_litert()
     fallen = lite_chain(lambda x, _: tf.asinh(x), 0.5)
@@ -162,7 +162,7 @@ def measure() -> Iterator[Result]:
             tf.raw_ops.Asinh(x=small)
 
     case = "LiteRT node that falls back to TensorFlow, over the eager call (Asinh, 16 floats)"
-    yield race(case, fallen, eager, at_most=2, calls=3)
+    yield race(case, fallen, eager, at_most=1.3, calls=3)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 import importlib.util
+import itertools
 import math
 
 import numpy as np
@@ -124,6 +125,39 @@ def traps(x, case, a, b):
     elif case == 10:
         y[:] = x[:a].reshape(b, -1)
     return y
+
+
+def shifted(x, first, stop, a, b):
+    """Loops whose indices are checked before they start, and some for which that won't do."""
+    y, k = np.zeros((3, 6)), 0
+    for i in range(first, stop):
+        y[0, i] = x[a * i + b]
+    for i in range(stop, first, -2):
+        if i + b < len(x):
+            y[1, i - 1] = x[i + b]
+    for i in range(first, stop):
+        y[2, k] = x[i * i - 3 * i]
+        k += a
+    return y
+
+
+def test_a_loop_that_is_checked_beforehand_gives_numpys_result_or_gives_way():
+    inputs = ["x: double", *(f"{name}: int64" for name in ("first", "stop", "a", "b"))]
+    op = tfkit.op(
+        shifted, inputs=inputs, outputs=["y: double"], shapes="(n), (), (), (), () -> (3, 6)"
+    )
+    op.compile()
+    x, statuses = np.arange(1.0, 8), set()
+    for numbers in itertools.product([-2, 0, 1], [0, 3, 5, 7], [-1, 0, 1, 3], [-9, -1, 0, 2, 4]):
+        outcome = alone(op, x, *map(np.int64, numbers))
+        statuses.add(outcome.status)
+        try:
+            expected = shifted(x, *numbers)
+        except IndexError:
+            assert "an index is out of range" in outcome.message, numbers
+        else:
+            np.testing.assert_array_equal(outcome.outputs[0], expected, str(numbers))
+    assert len(statuses) == 2
 
 
 @pytest.fixture(scope="module")

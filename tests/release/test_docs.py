@@ -59,9 +59,8 @@ def test_the_site_has_every_public_name_and_notices_broken_links(tmp_path):
     names = re.findall(r"(?m)^\w[\w.]+", pinned)
     assert [n for n in names if not any(d.endswith(f".{n}") for d in described)] == []
     commands = (tmp_path / "site" / "command-line.html").read_text()
-    assert [
-        flag for flag in re.findall(r"(?m)^\$ .* (--\S+)", pinned) if flag not in commands
-    ] == []
+    flags = re.findall(r"(?m)^\$ .* (--\S+)", pinned)
+    assert [flag for flag in flags if flag not in commands] == []
 
 
 def test_the_private_parts_of_tensorflow_are_listed_and_confined():

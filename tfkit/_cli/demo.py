@@ -45,10 +45,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    print("Importing TensorFlow and compiling a kernel ...", file=sys.stderr)
+    _progress("Importing TensorFlow and compiling a kernel ...")
     tf = import_tensorflow()
     op_agrees = _show_one_op(tf)
-    print("\nConverting an LSTM, and lowering it ...", file=sys.stderr)
+    _progress("\nConverting an LSTM, and lowering it ...")
     model_agrees = _show_a_stuck_model()
     return 0 if op_agrees and model_agrees else 1
 
@@ -115,6 +115,11 @@ def _show_a_stuck_model() -> bool:
     table = Table(["file", "nodes that LiteRT lacks", "stock LiteRT agrees with Keras"], rows)
     print(to_text(Card("A stuck model, made to run", [table], "an LSTM of any batch and length")))
     return error < TOLERANCE
+
+
+def _progress(message: str) -> None:
+    if sys.stderr.isatty():
+        print(message, file=sys.stderr)
 
 
 def _verdict(error: float) -> Text:

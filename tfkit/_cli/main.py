@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -47,7 +48,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     quiet_later_import()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    arguments = make_parser(words[:1]).parse_args(words)
+    # Collecting garbage among these imports, now and at exit, would be a sixth of a `show`.
+    gc.disable()
+    parser = make_parser(words[:1])
+    gc.freeze()
+    gc.enable()
+    arguments = parser.parse_args(words)
     try:
         status: int = arguments.run(arguments)
         sys.stdout.flush()

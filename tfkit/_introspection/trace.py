@@ -28,7 +28,8 @@ class Trace(Drawn, Mapping[str, Array]):
     Attributes
     ----------
     nodes : list
-        In the order run. Each has `name`, `op`, `layer`, `layers`, `inputs` and `outputs`.
+        In the order run. Each has `name`, `op`, `layer`, `layers`, and the tensor names
+        `inputs` and `outputs`.
     ranges : dict
         For each quantized tensor: its `low`, `high`, `scale`, `zero_point` and `dtype`.
     first_nonfinite : node or None

@@ -11,12 +11,13 @@ from typing import Any
 
 import gast
 from pythran.backend import Cxx, CxxFunction
-from pythran.cxxgen import Block, Line, Statement
+from pythran.cxxgen import Block, If, Line, Statement
 from pythran.errors import PythranSyntaxError
 from pythran.tables import operator_to_lambda, update_operator_to_lambda
 from pythran.toolchain import front_middle_end
 from pythran.utils import isextslice, isnum, ispowi, isstr
 
+from tfkit._derived.compiled import loops
 from tfkit._derived.compiled.module import ENTRY, Module
 from tfkit.codegen._cpp_text import quoted
 
@@ -116,11 +117,39 @@ class _Function(CxxFunction):  # type: ignore[misc]
         if not isinstance(node, gast.stmt) or isinstance(node, gast.FunctionDef):
             return super().visit(node)
         line = self._line = getattr(node, "lineno", None) or self._line
+        if isinstance(node, gast.For) and self.can_use_c_for(node) and loops.is_innermost(node):
+            node.steady = loops.steady_subscripts(node)
+            for subscript in node.steady:
+                for part in gast.walk(subscript):
+                    part.is_steady = True
         if isinstance(node, gast.For | gast.While) and not _is_bounded_by_memory(node):
             node.body.insert(0, poll := gast.Pass())
             poll.is_poll = True
         code = Statement("tk::poll()") if hasattr(node, "is_poll") else super().visit(node)
         return _Marked(line, code) if line else code
+
+    def gen_c_for(self, node: Any, counter: str, body: Any) -> tuple[list[Any], list[Any]]:
+        """Writes the loop twice if it has steady subscripts: without their checks, and with."""
+        header, (loop, *after) = super().gen_c_for(node, counter, body)
+        if not getattr(node, "steady", None):
+            return header, [loop, *after]
+        tests = []
+        for subscript in node.steady:
+            parts = (loops.exact(part, self.visit) for part in loops.index_parts(subscript))
+            tests.append(f"numpy_kernel::within({self.visit(subscript.value)}, {', '.join(parts)})")
+        # Pythran's loop is `for (counter = first; counter < bound; ...)`, or has `>`.
+        first, (_, relation, bound) = loop.start.partition("=")[2], loop.condition.split()
+        last = f"{bound} {'-' if relation == '<' else '+'} 1"
+        header.append(Statement(f"const long tk_first = {first}"))
+        header.append(
+            Statement(f"auto tk_fits = [&](long {counter}) {{ return {' && '.join(tests)}; }}")
+        )
+        loop.start = f"{loop.start.partition('=')[0]} = tk_first"
+        fast, checked = (
+            Block([Statement(f"constexpr bool tk_is_proven = {value}"), loop])
+            for value in ("true", "false")
+        )
+        return header, [If(f"tk_fits(tk_first) && tk_fits({last})", fast, checked), *after]
 
     def visit_Raise(self, node: Any) -> Any:
         code = "TK_REFUSED" if self.visit(node.exc.func).endswith("ValueError{}") else "TK_FAILED"
@@ -145,11 +174,14 @@ class _Function(CxxFunction):  # type: ignore[misc]
         if isextslice(node.slice):
             parts = ", ".join(self.visit(each) for each in node.slice.elts)
             return f"numpy_kernel::part({self._here}, {value}, {parts})"
-        is_positive = str(bool(self.all_positive(node.slice))).lower()
-        return f"numpy_kernel::at<{is_positive}>({self._here}, {value}, {self.visit(node.slice)})"
+        known = str(bool(self.all_positive(node.slice))).lower()
+        known += ", tk_is_proven" * hasattr(node, "is_steady")
+        return f"numpy_kernel::at<{known}>({self._here}, {value}, {self.visit(node.slice)})"
 
-    def _operation(self, operator: Any, left: str, right: str) -> str:
+    def _operation(self, operator: Any, left: str, right: str, is_steady: bool = False) -> str:
         rule = f"numpy_kernel::{_OPERATORS.get(type(operator), 'Plain')}"
+        if is_steady:
+            rule = f"std::conditional_t<tk_is_proven, numpy_kernel::Plain, {rule}>"
         functor = self._named(_pythrans(operator))
         return f"numpy_kernel::operate<{rule}>({self._here}, {functor}, {left}, {right})"
 
@@ -159,7 +191,7 @@ class _Function(CxxFunction):  # type: ignore[misc]
         right = self.visit(node.right)
         if ispowi(node):
             right = f"std::integral_constant<long, {node.right.value}>{{}}"
-        return self._operation(node.op, self.visit(node.left), right)
+        return self._operation(node.op, self.visit(node.left), right, hasattr(node, "is_steady"))
 
     def visit_Compare(self, node: Any) -> str:
         sides = [node.left, *node.comparators]
@@ -210,14 +242,13 @@ class _Function(CxxFunction):  # type: ignore[misc]
 
 def _is_bounded_by_memory(loop: Any) -> bool:
     """Whether it is an innermost loop that goes along an array, and so needs no poll for Ctrl-C."""
-    inside = [node for statement in loop.body for node in gast.walk(statement)]
-    if isinstance(loop, gast.While) or any(isinstance(n, gast.For | gast.While) for n in inside):
+    if isinstance(loop, gast.While) or not loops.is_innermost(loop):
         return False
     if not isinstance(loop.iter, gast.Call):
         return True
     always_run = (each for each in loop.body if isinstance(each, gast.Assign | gast.AugAssign))
-    indices = [n.slice for s in always_run for n in gast.walk(s) if isinstance(n, gast.Subscript)]
-    parts = (part for index in indices for part in getattr(index, "elts", [index]))
+    subscripts = [n for s in always_run for n in gast.walk(s) if isinstance(n, gast.Subscript)]
+    parts = (part for subscript in subscripts for part in loops.index_parts(subscript))
     return any(isinstance(part, gast.Name) and part.id == loop.target.id for part in parts)
 
 

@@ -144,7 +144,38 @@ template <class V, size_t rank>
 constexpr bool counts_to_element<V, types::array_tuple<long, rank>,
                                  std::enable_if_t<V::value == rank>> = true;
 
-template <bool is_positive, class V, class I>
+// An index that is worked out before its loop. Only Python's ints count, and none that overflows.
+struct Exact {
+  long value;
+  bool is_known;
+};
+template <class T>
+TK_INLINE Exact exact(const T& value) {
+  if constexpr (std::is_same_v<T, long>) return {value, true};
+  else return {0, false};
+}
+#define TK_EXACT_OPERATOR(sign, builtin)                                     \
+  TK_INLINE Exact operator sign(Exact a, Exact b) {                          \
+    a.is_known &= b.is_known & !builtin(a.value, b.value, &a.value);         \
+    return a;                                                                \
+  }
+TK_EXACT_OPERATOR(+, __builtin_add_overflow)
+TK_EXACT_OPERATOR(-, __builtin_sub_overflow)
+TK_EXACT_OPERATOR(*, __builtin_mul_overflow)
+
+// Whether `at` may be told that these indices are proven. It checks any but an element's anyway.
+template <class V, class... I>
+TK_INLINE bool within(const V& value, I... indices) {
+  if constexpr (is_dense<V> && counts_to_element<V, types::array_tuple<long, sizeof...(I)>>) {
+    const auto shape = shape_of(value);
+    size_t axis = 0;
+    return ((indices.is_known && uint64_t(indices.value) < uint64_t(shape[axis++])) && ...);
+  } else {
+    return (indices.is_known && ...);
+  }
+}
+
+template <bool is_positive, bool is_proven = false, class V, class I>
 TK_INLINE decltype(auto) at(Here here, V&& value, I&& index) {
   if constexpr (is_dense<Bare<V>> && counts_to_element<Bare<V>, Bare<I>>) {
     long offset = 0;  // the commonest case, which Pythran would check for negatives once more
@@ -153,7 +184,7 @@ TK_INLINE decltype(auto) at(Here here, V&& value, I&& index) {
       long i;
       if constexpr (is_whole<I>) i = index;
       else i = index[axis];
-      if (TK_UNLIKELY(uint64_t(i) >= uint64_t(shape[axis]))) {
+      if (!is_proven && TK_UNLIKELY(uint64_t(i) >= uint64_t(shape[axis]))) {
         require_index(here, i, shape[axis]);
         i += shape[axis];
       }

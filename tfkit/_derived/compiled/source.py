@@ -39,10 +39,6 @@ _ATTRS = {
     "list(float)": "list_of<double>({0}->floats, {0}->count)",
 }
 _HEADERS = ("core", "types/ndarray", "types/exceptions", "numpy/array", "numpy/asarray")
-# Or each store makes a loop read its arrays' shapes again. An older GCC would drop other flags.
-_STRICT_ALIASING = """#if __GNUC__ >= 12
-#pragma GCC optimize("strict-aliasing")
-#endif"""
 _FOLDER = Path(__file__).parent
 
 
@@ -92,7 +88,6 @@ class KernelSource:
         lines = [
             f"#@ c++ {json.dumps({'dtypes': dtypes, 'include': 'pythran'})}",
             f"// Translated from NumPy by Pythran {metadata.version('pythran')}.",
-            _STRICT_ALIASING,
             *("#undef NDEBUG", "#define NDEBUG", "#define PYTHRAN_BLAS_NONE"),
             *["#define THREAD_SAFE_REF_COUNT"] * has_constants,
             *("#define TK_KERNEL_CHECKED true", '#include "tfkit/dialect/stop.h"'),
@@ -140,8 +135,8 @@ class KernelSource:
         if importlib.util.find_spec("pythran") is None:
             raise BuildError("compile() needs Pythran: pip install 'pythran>=0.19,<0.20'")
         places = map(str, self.module.places)
-        backend = (_FOLDER / "backend.py").read_bytes()
-        key: list[str | bytes] = [metadata.version("pythran"), backend, self.module.text, *places]
+        writers = [(_FOLDER / name).read_bytes() for name in ("backend.py", "loops.py")]
+        key: list[str | bytes] = [metadata.version("pythran"), *writers, self.module.text, *places]
         path = cache.cached_library("numpy", key, self._translate, suffix=".txt")
         includes, code = json.loads(path.read_text())
         return includes, code

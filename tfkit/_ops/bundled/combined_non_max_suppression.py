@@ -7,6 +7,7 @@ uses a heap within a class and an unstable sort across classes, as TensorFlow do
 import tfkit
 
 SOURCE = """
+from cython.parallel cimport prange
 from libcpp.algorithm cimport pop_heap, push_heap, sort
 from libcpp.vector cimport vector
 
@@ -47,29 +48,36 @@ cdef bint overlaps_any(Box a, vector[Box]& others, float threshold):
 cdef In[float] corners_of(In[float] boxes, Detection found):
     return boxes.row(found.box).row(found.label if boxes.shape[1] > 1 else 0)
 
-# Fills `per_class` places of `found` for each class, and returns how many hold a box.
-cdef int64_t suppress(In[float] boxes, In[float] scores, int64_t per_class, float iou_threshold,
-                      float score_threshold, vector[Detection]& found):
+# Fills up to `per_class` places of `found`, and returns how many.
+cdef int64_t suppress_class(In[float] boxes, In[float] scores, int64_t label, int64_t per_class,
+                            float iou_threshold, float score_threshold, Detection* found):
     cdef vector[Detection] heap
     cdef vector[Box] kept
+    heap.reserve(scores.shape[0])
+    for i in range(scores.shape[0]):
+        if scores[i, label] > score_threshold:
+            heap.push_back(Detection(scores[i, label], <int32_t>label, i))
+    for i in range(<int64_t>heap.size()):  # make_heap would order equal scores otherwise
+        push_heap(heap.begin(), heap.begin() + i + 1, ScoresLower())
+    while <int64_t>kept.size() < per_class and not heap.empty():
+        best = heap[0]
+        pop_heap(heap.begin(), heap.end(), ScoresLower())
+        heap.pop_back()
+        box = upright(corners_of(boxes, best))
+        if not overlaps_any(box, kept, iou_threshold):
+            found[kept.size()] = best
+            kept.push_back(box)
+    return kept.size()
+
+# Gives `found` that many places for each class, and returns how many hold a box.
+cdef int64_t suppress(In[float] boxes, In[float] scores, int64_t per_class, float iou_threshold,
+                      float score_threshold, vector[Detection]& found):
     cdef int64_t total = 0, classes = scores.shape[1]
     found.assign(per_class * classes, Detection(-1, -1, -1))
-    for label in range(classes if per_class > 0 else 0):
-        heap.clear()
-        kept.clear()
-        for i in range(scores.shape[0]):
-            if scores[i, label] > score_threshold:
-                heap.push_back(Detection(scores[i, label], <int32_t>label, i))
-                push_heap(heap.begin(), heap.end(), ScoresLower())
-        while <int64_t>kept.size() < per_class and not heap.empty():
-            best = heap[0]
-            pop_heap(heap.begin(), heap.end(), ScoresLower())
-            heap.pop_back()
-            box = upright(corners_of(boxes, best))
-            if not overlaps_any(box, kept, iou_threshold):
-                found[label * per_class + kept.size()] = best
-                kept.push_back(box)
-        total += kept.size()
+    cdef Detection* places = found.data()
+    for label in prange(classes, use_threads_if=scores.size > 20_000):
+        total += suppress_class(boxes, scores, label, per_class, iou_threshold, score_threshold,
+                                places + label * per_class)
     return total
 
 cdef void invoke(In[float] boxes, In[float] scores, In[int32_t] max_output_size_per_class,

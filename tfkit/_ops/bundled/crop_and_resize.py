@@ -3,6 +3,7 @@
 import tfkit
 
 SOURCE = """
+from cython.parallel cimport prange
 from libc.math cimport isfinite
 from libcpp.vector cimport vector
 
@@ -49,6 +50,18 @@ cdef void resample(In[T] image, Sample y, vector[Sample]& columns, bint bilinear
                 row[to + c] = <float>upper[nearest + c]
         to += depth
 
+cdef void cut(In[T] image, In[float] box, bint bilinear, float outside, Out[float] crop):
+    cdef vector[Sample] rows, columns
+    rows.resize(crop.shape[0])
+    columns.resize(crop.shape[1])
+    place(rows, box[0], box[2], image.shape[0])
+    place(columns, box[1], box[3], image.shape[1])
+    for i in range(crop.shape[0]):
+        if rows[i].inside:
+            resample(image, rows[i], columns, bilinear, outside, crop.row(i))
+        else:
+            crop.row(i).fill(outside)
+
 cdef void invoke(In[T] image, In[float] boxes, In[int32_t] box_ind, In[int32_t] crop_size,
                  Out[float] crops, String method, float extrapolation_value) noexcept nogil:
     if image.shape[1] == 0 or image.shape[2] == 0:
@@ -65,20 +78,9 @@ cdef void invoke(In[T] image, In[float] boxes, In[int32_t] box_ind, In[int32_t] 
     if crops.size == 0:
         return
 
-    cdef vector[Sample] rows, columns
-    rows.resize(crop_size[0])
-    columns.resize(crop_size[1])
     cdef bint bilinear = method == "bilinear"
-    for b in range(box_ind.size):
-        source = image.row(box_ind[b])
-        place(rows, boxes[b, 0], boxes[b, 2], image.shape[1])
-        place(columns, boxes[b, 1], boxes[b, 3], image.shape[2])
-        for i in range(crop_size[0]):
-            row = crops.row(b).row(i)
-            if rows[i].inside:
-                resample(source, rows[i], columns, bilinear, extrapolation_value, row)
-            else:
-                row.fill(extrapolation_value)
+    for b in prange(box_ind.size, use_threads_if=crops.size > 30_000):
+        cut(image.row(box_ind[b]), boxes.row(b), bilinear, extrapolation_value, crops.row(b))
 """
 
 crop_and_resize = tfkit.implements(

@@ -53,6 +53,12 @@ def _start(spec: OpSpec, resources: Resources, ctx: KernelContext) -> Callable[.
     has_lists = any(arg.is_list for arg in (*spec.inputs, *spec.outputs))
     makes_resource &= output_dtypes == (dtypes.RESOURCE,)
 
+    if (
+        len(output_dtypes) == 1 and not has_lists and not makes_resource
+    ):  # the usual case, made lean
+        (result,) = from_tensors
+        return lambda *inputs: result(run([*map(operator.call, to_tensors, inputs)])[0])
+
     def invoke(*inputs: Any) -> Any:
         tensors = run([*map(operator.call, to_tensors, _flat(inputs) if has_lists else inputs)])
         if makes_resource:
