@@ -42,7 +42,8 @@ struct Parts {
     return start + part * (length / count) + (part < longer ? part : longer);
   }
 
-  TK_INLINE static int run(void* data, int32_t part) {
+  // Not always_inline: GCC's `flatten` would stop here, and leave the body without AVX2.
+  static int run(void* data, int32_t part) {
     Parts& self = *static_cast<Parts*>(data);
     running_call = self.call;
     try {
@@ -54,7 +55,6 @@ struct Parts {
     }
   }
 
-  static int run_plain(void* data, int32_t part) { return run(data, part); }
 #if TK_KERNEL_AVX2
   __attribute__((target("avx2"), flatten)) static int run_avx2(void* data, int32_t part) {
     return run(data, part);
@@ -72,7 +72,7 @@ int parallel(int64_t start, int64_t stop, int64_t most_threads, bool has_sums, c
   const int count = threads == 1 && !has_sums ? 1 : length < kMostParts ? length : kMostParts;
   FirstFailure first;
   Parts<Body> parts{body, running_call, start, length, count, first};
-  auto run = Parts<Body>::run_plain;
+  auto run = Parts<Body>::run;
 #if TK_KERNEL_AVX2
   if (__builtin_cpu_supports("avx2")) run = Parts<Body>::run_avx2;
 #endif
