@@ -13,7 +13,7 @@ from tfkit._introspection.profile import bar
 from tfkit._introspection.trace import short
 
 _ROUNDING = 1e-5  # an own error below this is nobody's fault
-_DECADES = 4  # that the bars span
+_DECADES = 4  # the bars of errors span this many powers of ten
 _SHOWN_LAYERS = 200
 
 

@@ -74,7 +74,7 @@ class Range:
 class Timing(NamedTuple):
     """Ways to time a model, which are called in turn."""
 
-    call: Callable[[], object]  # a plain one
+    call: Callable[[], object]  # runs the model without timing its nodes
     nodes: Callable[[], Mapping[Node, float]]  # a call that gives each node's seconds
     ran_by: Callable[[Node], tuple[str, int | None]]  # and in which of XNNPACK's pieces
     notes: list[str]

@@ -35,15 +35,15 @@ Ops: TypeAlias = _Item | Iterable[_Item]
 
 
 class _Need(NamedTuple):
-    name: str  # as nodes have it
+    name: str  # the op's name in the model
     op: Op | None
     problem: str = ""
     dtypes: tuple[tuple[str, DType], ...] = ()  # of one node, by attr
-    call: Call | None = None  # that node's
+    call: Call | None = None  # the attrs and input ranks of that node
 
 
 class Export(NamedTuple):
-    name: str  # as nodes have it
+    name: str  # the op's name in the model
     op: Op
     kernel: NativeKernel
     dtypes: Mapping[str, Set[DType]]  # those to compile for; a type attr left out gets all

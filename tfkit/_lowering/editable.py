@@ -304,7 +304,7 @@ class EditableModel:
             if old.data is None or not len(old.data):
                 continue
             if self._has_data_outside and index not in inside:
-                new.offset, new.size = 1, len(old.data)  # not 0, which would take no room
+                new.offset, new.size = 1, len(old.data)  # FlatBuffers would leave out a 0
                 outside.append((new, old.data))
             else:
                 new.data = old.data

@@ -13,7 +13,7 @@ from pathlib import Path
 from tfkit._display.parts import printable
 
 _QUIET_SECONDS = 2.0  # quicker work shows nothing
-_LOG_SECONDS = 15.0  # between lines, where nobody is watching
+_LOG_SECONDS = 15.0  # between progress lines, when the output is not a terminal
 
 
 @dataclass(frozen=True)

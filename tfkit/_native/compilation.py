@@ -42,7 +42,7 @@ _CLANG_FLAGS = (f"-Wframe-larger-than={_LARGEST_FRAME}", "-Werror=frame-larger-t
 _GCC_FLAGS = (
     f"-Werror=frame-larger-than={_LARGEST_FRAME}",
     "-fno-gnu-unique",  # such symbols would keep a library from being unloaded
-    "--param=max-unswitch-insns=400",  # see loops.py
+    "--param=max-unswitch-insns=400",  # see dialect/loops.py
     *("-fno-diagnostics-show-caret", "-Wno-psabi"),
 )
 _INSTANCE_LINE = re.compile(r'^#line \d+ "kernel@\d+"\n.*', re.MULTILINE)

@@ -29,7 +29,7 @@ class Endpoint:
 
     inputs: dict[str, tf.TensorSpec]
     call: Callable[[Sequence[Any]], dict[str, Any]]
-    run_eagerly: Callable[[Sequence[Any]], dict[str, Any]] | None = None  # Keras's; on arrays
+    run_eagerly: Callable[[Sequence[Any]], dict[str, Any]] | None = None  # for Keras models
 
 
 def find_endpoints(source: Any, inputs: Any) -> dict[str, Endpoint]:

@@ -34,7 +34,8 @@ def changed(digests: Mapping[str, Any]) -> list[str]:
 
 def _digest_now(path: str) -> str:
     status = os.stat(path)
-    is_settled = time.time() - status.st_ctime > 2  # or another write could get the same time
+    # File times are coarse, so a file that was just written can change and keep its time.
+    is_settled = time.time() - status.st_ctime > 2
     stamp = status.st_ino, status.st_size, status.st_ctime_ns
     return _remembered_digest(path, stamp) if is_settled else file_digest(path)
 

@@ -36,7 +36,7 @@ class Job(NamedTuple):
     fingerprint: str
     parcel: bytes
     lines: dict[str, list[str]]  # of the cells and scripts whose functions are in the parcel
-    modules: dict[str, ModuleFile]  # the snapshot of the user's
+    modules: dict[str, ModuleFile]  # the user's modules, as they were when the sweep began
     models_folder: str
     packages: tuple[str, ...]
     # Before the ops arrive: modules that would define them again, and TensorFlow, to learn of them.

@@ -35,7 +35,7 @@ class Batch:
     where: str
     rows: int | None = None  # None when the file gave whole tensors
     stacked: bool = False  # whether the first axis counts rows
-    files: Sequence[str] = ()  # each row's, where a row is a file
+    files: Sequence[str] = ()  # the file of each row, for images and sounds
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ class WorkerProcess:
             for descriptor in descriptors:
                 send_handle(self.channel, descriptor, self._pid)
                 os.set_blocking(self.channel.fileno(), True)  # whatever the default for sockets
-            while seconds > 2e6 or self.channel.poll(seconds):  # which takes no longer wait
+            while seconds > 2e6 or self.channel.poll(seconds):  # poll refuses a longer wait
                 answer = self.channel.recv()
                 if isinstance(answer, Outcome):
                     return answer

@@ -17,7 +17,7 @@ _RECENT_DTYPES = frozenset(
 
 @dataclass(frozen=True)
 class Row:
-    name: str  # as nodes have it
+    name: str  # the op's name in a model
     spec: OpSpec
     rule: ShapeRule | None
     symbol: str  # of its tk_kernel

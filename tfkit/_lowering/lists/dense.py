@@ -85,7 +85,8 @@ class DenseLists:
         if not is_computed or graph.dims(element_shape) != (len(layout.item),):
             return None
         stated, dims = graph.cast(element_shape, "int32"), [len(layout.item)]
-        sizes = graph.op("MAXIMUM", [stated, graph.op("MUL", [stated, [-1]], dims)], dims)  # -1: 1
+        # The absolute value, so that an unknown size (-1) becomes 1.
+        sizes = graph.op("MAXIMUM", [stated, graph.op("MUL", [stated, [-1]], dims)], dims)
         pairs = zip(layout.row, layout.axes, strict=True)
         return [
             graph.pick(sizes, run[0]) if n == UNKNOWN else graph.constant(n) for n, run in pairs

@@ -23,7 +23,7 @@ _MOST_ELEMENTS = 1 << 24
 
 @dataclass(frozen=True)
 class Call:
-    key: str  # the signature's
+    key: str  # which signature to call
     inputs: Arrays
     kind: str  # such as "generated" or "large"
     refusal: str | None = None  # the original's, if it raises

@@ -21,7 +21,7 @@ from tfkit._native.dialect.tree import (
     walk,
 )
 
-_BUDGET = 1 << 16  # the weight between two polls
+_BUDGET = 1 << 16  # the estimated work between two polls
 _UNKNOWN = _BUDGET + 1
 _LIGHT = 2  # a body of plain arithmetic, with one function from math.h at most
 _FOREIGN_ARITHMETIC = 256  # a C function from numbers to a number, which may well be inlined

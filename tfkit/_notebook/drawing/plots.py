@@ -267,7 +267,7 @@ def heat_map(
     usual = 0 if is_empty.all() else np.median((least / 2 + greatest / 2)[~is_empty])
     values = np.where(greatest / 2 - usual / 2 >= usual / 2 - least / 2, greatest, least)
     pixels = _colours(_fraction(np.where(is_empty, low, values), low, high))
-    pixels[is_empty] = 153  # masked
+    pixels[is_empty] = 153  # grey, for masked elements
     for name, mask in marks.items():
         pixels[mask] = tuple(bytes.fromhex(_MARKS[name][1:]))
     ramp_at = 300

@@ -57,7 +57,7 @@ cdef int64_t suppress_class(In[float] boxes, In[float] scores, int64_t label, in
     for i in range(scores.shape[0]):
         if scores[i, label] > score_threshold:
             heap.push_back(Detection(scores[i, label], <int32_t>label, i))
-    for i in range(<int64_t>heap.size()):  # make_heap would order equal scores otherwise
+    for i in range(<int64_t>heap.size()):  # make_heap would put ties in another order
         push_heap(heap.begin(), heap.begin() + i + 1, ScoresLower())
     while <int64_t>kept.size() < per_class and not heap.empty():
         best = heap[0]

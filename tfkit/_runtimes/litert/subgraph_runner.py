@@ -50,7 +50,7 @@ class SignatureRunner:
         self._has_allocated = False
         self._prepared: dict[int, list[tuple[int | None, tuple[int, ...]]]] = {}
         self._has_run: set[int] = set()  # the subgraphs whose variable tensors hold state
-        self._held: dict[int, dict[Place, Array]] = {}  # that state, while they are allocated anew
+        self._held: dict[int, dict[Place, Array]] = {}  # a copy of it, during a reallocation
 
     def _unlock(self) -> None:
         self._process, self._lock, self._is_running = os.getpid(), threading.RLock(), False
@@ -76,7 +76,7 @@ class SignatureRunner:
             for index, shape in shapes:
                 wrapper.ResizeInputTensor(index, lite_shape(shape), False, subgraph)
             with contextlib.nullcontext() if self._has_allocated else without_chatter():
-                wrapper.AllocateTensors(subgraph)  # the first announces XNNPACK
+                wrapper.AllocateTensors(subgraph)  # the first call logs a line about XNNPACK
             self._has_allocated = True
             for (owner, index), value in self._held.get(subgraph, {}).items():
                 wrapper.SetTensor(index, value, owner)

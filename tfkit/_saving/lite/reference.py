@@ -24,7 +24,7 @@ from tfkit._saving.lite.effects import Effects
 from tfkit._workers.worker import show_progress
 
 _SHAKES = 3
-_NO_TIME = 0.02  # seconds, that are not worth saving
+_NO_TIME = 0.02  # seconds; a run this short is never worth skipping
 
 
 class Unverifiable(ModelError):

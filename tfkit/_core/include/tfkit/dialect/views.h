@@ -179,7 +179,7 @@ struct Typed : View<kOutput> {
     return part(start * size, (stop - start) * size, {stop - start, whole.dims, whole.rank}, line);
   }
 
-  // The last `kept` dimensions, after one that stands for all the others.
+  // Like NumPy's x.reshape(-1, *x.shape[-kept:]).
   TK_INLINE Self batches(int64_t kept, TK_LINE) const {
     Shape whole = with_rank_from(kept, line);
     int64_t merged = whole.rank - kept;

@@ -1,4 +1,5 @@
-// The LiteRT host: a delegate that claims nothing, and fills in each unresolved custom node.
+// The LiteRT host. LiteRT's wheel can't register ops, so tfkit passes it a delegate, and uses that
+// callback to attach a kernel to each custom node.
 #pragma once
 
 #include "tfkit/host/litert/call.h"
