@@ -58,6 +58,25 @@ def test_saturation_is_named(convnet):
     assert report.layers[0].is_bad and "saturation" in report.layers[0].reason
 
 
+def test_saturation_is_named_even_if_no_layer_is_bad(tmp_path):
+    rng, inputs = np.random.default_rng(0), {"x": "float32[?, 64]"}
+    samples, x = rng.uniform(-1, 1, (2, 50, 64))
+    x[0, :2] = 1, 1
+    samples[:, 1] = np.clip(samples[:, 1] + samples[:, 0], -1.5, 1.5) - samples[:, 0]
+    weights = np.eye(64, dtype="float32")
+    weights[1, 0] = 1  # so the first output is x0 + x1: at most 1.5 when calibrated, and now 2
+    paths = [
+        tfkit.save(lambda x: x @ weights, tmp_path / name, inputs=inputs, **options)
+        for name, options in [
+            ("float.tflite", {}),
+            ("int8.tflite", {"quantize": "int8", "calibration": samples}),
+        ]
+    ]
+    report = tfkit.compare(*paths, {"x": x}, atol=0.1, layers=True)
+    assert not report.ok and not any(layer.is_bad for layer in report.layers)
+    assert "adds the most error: saturation" in str(report)
+
+
 def test_one_outlier_does_not_make_a_wide_range_pass_for_saturation():
     fit = RangeFit(Range.of(100.0, -128, "int8"))
     fit.add(np.array([1e6, *range(1, 41)], "float32"))

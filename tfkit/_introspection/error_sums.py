@@ -109,10 +109,14 @@ class RangeFit:
         typical = math.sqrt((self._clipping + self._rounding) / max(self._nonzero, 1))
         return max(self._error.value, typical if typical > _RUINED else 0)
 
+    @property
+    def saturates(self) -> bool:
+        return self._clipping > self._rounding
+
     def explain(self, what: str) -> str:
         held = self._held
         span = f"{held.low:.3g} to {held.high:.3g}"
-        if self._clipping > self._rounding:
+        if self.saturates:
             return (
                 f"saturation: its {what} can hold {span}, and {self._clipped / self._count:.1%} of "
                 f"the values lie outside that ({self._low:.3g} to {self._high:.3g}); calibrate on "

@@ -33,7 +33,7 @@ class LayerComparison(Drawn):
     is_bad : bool
         Whether that is more than the model's precision explains.
     reason : str
-        Why it is bad, where that can be told.
+        Why it is bad, where that can be told. Saturation is named for any layer.
     """
 
     name: str
@@ -77,7 +77,10 @@ class LayerFindings:
         if not (culprit := self.culprit(outputs_agree)):
             return [Text("No layer is to blame.", "good" if outputs_agree else "warn")]
         if not bad:
-            return [Text(f"No layer stands out; {culprit} adds the most error.", "warn")]
+            reason = next(
+                (f": {e.reason}" for e in self.layers if e.name == culprit and e.reason), ""
+            )
+            return [Text(f"No layer stands out; {culprit} adds the most error{reason}.", "warn")]
         parts: list[Part] = [Text(f"The culprit is {culprit}.", "bad")]
         for each in bad:
             reason = f": {each.reason}" if each.reason else ""

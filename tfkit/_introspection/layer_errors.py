@@ -250,6 +250,8 @@ class LayerMeter:
             errors = self._errors[pair].total.value, own[layer.name]
             is_bad = own[layer.name] > self._limit
             reason = self._reason(layer, own[layer.name]) if is_bad else ""
+            if not is_bad and (fit := self._fits.get(pair)) and fit.saturates:
+                reason = fit.explain("output")
             layers.append(Measured(layer.name, (*layer.ops,), *errors, is_bad, reason, pair))
         notes = [*dict.fromkeys(self._a.notes + self._b.notes)]
         if self._unpaired:

@@ -74,9 +74,9 @@ class LoweringReport(Drawn):
         if self.unchecked:
             parts.append(Section("errors that are no longer raised", [*map(Text, self.unchecked)]))
         parts += [Text(note, "warn") for note in self.notes]
-        verdict = (
-            Text("partly lowered", "warn") if self.remaining else Text("builtins alone", "good")
-        )
+        verdict = Text("builtins alone", "good")
+        if self.remaining:
+            verdict = Text("partly lowered" if self.replaced else "not lowered", "warn")
         return Card(str(self.path), parts, verdict)
 
     def _data(self) -> dict[str, Any]:

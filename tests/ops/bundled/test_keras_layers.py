@@ -61,3 +61,15 @@ def test_a_pattern_that_is_declined_gives_way_to_tensorflow(tmp_path):
     assert actual.tolist() == ["Café".encode()]
     with pytest.raises(tfkit.Error, match="syntax that only TensorFlow reads"):
         tfkit.load(path, tensorflow_fallback=False).signatures["serving_default"](["a"])
+
+
+def test_a_text_model_is_told_the_way_to_a_device_and_gets_there(tmp_path):
+    given = keras.Input((), dtype="string", name="x")
+    model = keras.Model(given, vectorization()(given))
+    with pytest.warns(UserWarning, match="StringSplitV2.*`tfkit show` gives the commands"):
+        path = tfkit.save(model, tmp_path / "m.tflite")
+    report = tfkit.lower(path, tmp_path / "small.tflite", partial=True)
+    assert report.replaced == {"FlexRaggedTensorToTensor": 1}
+    assert len(report.remaining) == 3 and all("tfkit build" in op.remedy for op in report.remaining)
+    (actual,) = tfkit.load(report.path).signatures["serving_default"](LINES).values()
+    np.testing.assert_array_equal(actual, model(tf.constant(LINES)))

@@ -45,7 +45,7 @@ def compare_layers(
     if found.keep_float:
         calibration = ", calibration=samples" * (found.quantize == "int8")
         remedy = (
-            f"tfkit.save(model, {sides[found.narrow].name!r}, quantize={found.quantize!r}"
+            f"tfkit.save(model, 'mended.tflite', quantize={found.quantize!r}"
             f"{calibration}, keep_float={found.keep_float!r})"
         )
     return LayerFindings(layers, found.keep_float, remedy), found.notes

@@ -18,7 +18,7 @@ _MOST_UNROLLED = 9
 
 def rank(x: Tensor) -> int:
     if x.shape.rank is None:
-        raise Declined("the rank of an input is unknown")
+        raise Declined("the rank of an input is unknown; set it with tf.ensure_shape")
     return int(x.shape.rank)
 
 

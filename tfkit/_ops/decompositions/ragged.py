@@ -72,6 +72,9 @@ def ragged_tensor_to_tensor(
         count = as_size(levels.pop(0)[1])
     else:
         count = sizes(partitions[0], 1)[0] - 1
+    if values.shape.rank is None and shape.shape.rank == 1 and shape.shape[0]:
+        # A table lookup, as in TextVectorization, loses its rank in a file; `shape` implies it.
+        values = tf.reshape(values, sizes(values, shape.shape[0] - len(levels)))
     total, *inner = sizes(values)
     axes = 1 + len(levels) + len(inner)
     wanted = as_sizes(shape, axes) if rank(shape) else [-1] * axes

@@ -161,12 +161,11 @@ def _on_lowering(file: TfliteFile, built: Built, own: Mapping[str, Op]) -> Itera
     flex = [name[4:] for name in names if name.startswith("Flex") and name not in own]
     if kept := sorted({node.op for node in built.route.kept}.intersection(flex)):
         yield f"the converter's own form of {', '.join(kept)} is wrong here, so it has Flex nodes"
-    if lowerable := [name for name in flex if can_try(name, own)]:
+    if any(can_try(name, own) for name in flex):
         rest = [name.removeprefix("Flex") for name in names if not can_try(name, own)]
-        first = f"give {', '.join(rest)} a decomposition (register_decomposition), and " * bool(
-            rest
-        )
-        yield (
-            f"it has Flex nodes, which most devices can't run ({', '.join(lowerable)}); to replace "
-            f"them, {first}save it with builtins_only=True"
-        )
+        advice = "to replace them, save it with builtins_only=True"
+        if any(name not in own or own[name]._is_bundled for name in rest):
+            advice = "`tfkit show` gives the commands that get it onto one"
+        elif rest:
+            advice += f", after giving {', '.join(rest)} a decomposition (register_decomposition)"
+        yield f"it has Flex nodes, which most devices can't run ({', '.join(flex)}); {advice}"
