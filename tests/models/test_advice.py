@@ -22,7 +22,9 @@ SAME = "cdef void invoke(In[float] x, Out[float] y) noexcept nogil:\n    y.assig
 
 
 def shown(path):
-    (graph,) = json.loads(tfkit_command("show", path, "--json").out)["graphs"]
+    done = tfkit_command("show", path, "--json")
+    assert done.status == 0, done.err
+    (graph,) = json.loads(done.out)["graphs"]
     return graph
 
 
@@ -77,6 +79,11 @@ def test_a_detectors_outputs_have_their_meanings_and_true_shapes(tmp_path):
     assert [tuple(ports[name]["shape"]) for name in "dcba"] == [r.shape for r in results]
     assert [ports[name]["role"][:5] for name in "dcba"] == ["boxes", "class", "score", "numbe"]
     assert "scores" in tfkit_command("show", path).out
+
+    # Converting anything registers this op in TensorFlow, with a spec that TensorFlow would refuse.
+    double = tf.function(lambda x: 2 * x).get_concrete_function(tf.TensorSpec([1]))
+    tf.lite.TFLiteConverter.from_concrete_functions([double], tf.Module()).convert()
+    assert tfkit.load(path).missing_ops() == []
 
 
 def test_more_rows_than_a_fixed_batch(tmp_path):

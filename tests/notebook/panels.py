@@ -15,7 +15,8 @@ class Page(HTMLParser):
 
     def handle_starttag(self, tag, attrs):
         self.tags.append((tag, dict(attrs)))
-        self._open.append(tag)
+        if tag != "img":  # it has no end tag
+            self._open.append(tag)
         if tag == "tr":
             self.rows.append([])
         elif tag in ("td", "th"):

@@ -155,15 +155,19 @@ assert traced.outputs[0].shape.as_list() == [None]
 assert traced(tf.ones([3])).shape == [5]
 bundled = tfkit.get_op("TemplatizedOperation").on("litert", kernel="native")
 assert bundled(1.5, 2) == 3.5
+skeleton = tfkit.codegen.kernel_skeleton(pad)
+pad.register_native(skeleton)
+assert pad([1.0], k=1).numpy().tolist() == [1, 0]
 try:
-    pad.register_native(tfkit.codegen.kernel_skeleton(pad))
+    tfkit.op(name="NativePad", inputs=["x: float"], outputs=["y: float"], attrs=["k: int"],
+             native=skeleton)
 except tfkit.Error as error:
     print(error)
 """,
         env=environment,
     )
     assert "install" in done.stdout.lower()
-    assert "unknown while tracing" in done.stderr
+    assert "unknown while tracing" in done.stderr and "PadBy runs its Python kernel" in done.stderr
 
 
 def test_tensorflow_refusing_a_definition_is_an_error_not_an_exit():

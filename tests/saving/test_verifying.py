@@ -259,14 +259,14 @@ GAIN = 1.0
 
 
 @tfkit.op(inputs=["x: float"], outputs=["y: float"], shapes="(...) -> (...)")
-def ship_gain(x):
+def verified_gain(x):
     return GAIN * x
 
 
 def test_the_kept_worker_never_folds_with_an_old_constant(tmp_path, monkeypatch):
     for gain in (2.0, 3.0):
         monkeypatch.setitem(globals(), "GAIN", gain)
-        signature, _ = save(lambda x: x * ship_gain([1.0]), tmp_path, ROWS)
+        signature, _ = save(lambda x: x * verified_gain([1.0]), tmp_path, ROWS)
         assert signature(X)["output_0"].tolist() == (gain * X).tolist()
 
 

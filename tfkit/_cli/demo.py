@@ -16,7 +16,7 @@ import numpy as np
 
 import tfkit
 from tfkit._display import Card, Entry, Table, Text, to_text
-from tfkit._errors import BuildError
+from tfkit._errors import BuildError, NotFoundError
 from tfkit._runtimes.interface import MODEL_RUNTIMES, RUNTIMES
 from tfkit._runtimes.stderr import import_tensorflow, without_chatter
 
@@ -64,7 +64,8 @@ def _show_one_op(tf: Any) -> bool:
     kernels = {"python": "NumPy", "native": "Cython"}
     try:
         op.register_native(NATIVE)
-    except BuildError as error:
+        op.on("numpy", kernel="native")  # with no compiler, the line above only warns
+    except (BuildError, NotFoundError) as error:
         print(f"The Cython kernel is left out: {error}", file=sys.stderr)
         del kernels["native"]
 

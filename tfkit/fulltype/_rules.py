@@ -244,7 +244,8 @@ def rule(text: str) -> TypeFunction:
 
     Examples
     --------
-    >>> rule("*TENSOR[Ts] -> OPTIONAL[PRODUCT[*Ts]]")(["TENSOR[FLOAT]", "TENSOR[BOOL]"])
+    >>> optional = tfkit.fulltype.rule("*TENSOR[Ts] -> OPTIONAL[PRODUCT[*Ts]]")
+    >>> optional(["TENSOR[FLOAT]", "TENSOR[BOOL]"])
     PRODUCT[OPTIONAL[PRODUCT[FLOAT, BOOL]]]
     """
     return Rule(text)

@@ -75,7 +75,7 @@ cdef int64_t suppress(In[float] boxes, In[float] scores, int64_t per_class, floa
     cdef int64_t total = 0, classes = scores.shape[1]
     found.assign(per_class * classes, Detection(-1, -1, -1))
     cdef Detection* places = found.data()
-    for label in prange(classes, use_threads_if=scores.size > 20_000):
+    for label in prange(classes if per_class > 0 else 0, use_threads_if=scores.size > 20_000):
         total += suppress_class(boxes, scores, label, per_class, iou_threshold, score_threshold,
                                 places + label * per_class)
     return total

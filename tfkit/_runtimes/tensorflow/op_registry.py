@@ -33,7 +33,10 @@ _lock = threading.RLock()
 def registered_spec(name: str) -> OpSpec | None:
     """The spec of an op in this process's TensorFlow, whoever put it there."""
     op_def = op_def_registry.get(name)
-    return OpSpec.from_op_def(op_def) if op_def else None
+    try:
+        return OpSpec.from_op_def(op_def) if op_def else None
+    except SpecError:  # the converter registers LiteRT's detection op, with a spec that is invalid
+        return None
 
 
 def register(target: Target, *, plain_name: bool = True) -> str:
