@@ -5,6 +5,8 @@ import tensorflow as tf
 from ops.bundled.comparing import agrees, assert_same, bundled, generators, pick, size, spoil
 from support import is_catalogues_release
 
+import tfkit
+
 each_float = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
 
@@ -61,6 +63,21 @@ def test_inverse_and_solve(dtype):
         options = {"adjoint": pick(rng, False, True), **tolerance(dtype)}
         assert agrees("MatrixInverse", input=matrix, **options)
         assert agrees("MatrixSolve", matrix=matrix, rhs=rhs, **options)
+
+
+def test_a_batch_that_is_shared_among_threads():
+    rng = np.random.default_rng(0)
+    matrix = normal(rng, (101, 10, 10), "float64") + 12 * np.eye(10)
+    definite, rhs = matrix @ matrix.swapaxes(1, 2), normal(rng, (101, 10, 3), "float64")
+    for name, inputs, expected in (
+        ("MatrixInverse", [matrix], np.linalg.inv(matrix)),
+        ("MatrixSolve", [matrix, rhs], np.linalg.solve(matrix, rhs)),
+        ("Cholesky", [definite], np.linalg.cholesky(definite)),
+    ):
+        np.testing.assert_allclose(tfkit.get_op(name).on("numpy")(*inputs), expected, atol=1e-12)
+    matrix[77] = 0
+    with pytest.raises(tfkit.RefusedError, match="not invertible"):
+        tfkit.get_op("MatrixInverse").on("numpy")(matrix)
 
 
 @each_float

@@ -5,6 +5,7 @@ factor stored transposed, one vectorized loop therefore does nearly all of the w
 """
 
 ROWS = """
+from cython.parallel cimport prange
 from libc.stdint cimport uintptr_t
 from libcpp.vector cimport vector
 
@@ -41,19 +42,29 @@ cdef void subtract(T* row, int64_t width, const T* factors, int64_t factor_step,
         else:
             subtract_strip(row + j, factors, factor_step, rows + j, row_step, count)
 
-cdef cppclass State:
+cdef cppclass Factors:
     vector[T] memory
     T* upper  # U, as n rows that are `step` apart and end in a strip of padding
     T* lower  # L transposed, likewise
     T* strip  # STRIP right-hand sides, as n rows
     vector[int64_t] order  # which row of the matrix each row of the factors came from
     int64_t n, step
+    char[64] gap  # so that two threads don't write to one cache line
+
+cdef cppclass State:
+    vector[Factors] parts  # scratch space for each part of the batch
+
+# Makes scratch space for each part into which the batch is split, and returns their number.
+cdef int64_t share_out(State& state, In[T] matrices):
+    count = min(matrices.shape[0], 8) if matrices.size >= 8192 else 1
+    state.parts.resize(count)
+    return count
 
 cdef void swap(T* a, T* b, int64_t count, int64_t step):
     for i in range(count):
         a[i * step], b[i * step] = b[i * step], a[i * step]
 
-cdef void reserve(State& s, int64_t n):
+cdef void reserve(Factors& s, int64_t n):
     s.n, s.step = n, n + -n % ALIGN + STRIP
     s.order.resize(n)
     s.memory.resize(n * (2 * s.step + STRIP) + ALIGN)
@@ -69,7 +80,7 @@ cdef void clear(T* values, int64_t count):
 LU = """
 from libc.float cimport DBL_MIN, FLT_MIN
 
-cdef void decompose(State& s, In[T] matrix, bint adjoint):
+cdef void decompose(Factors& s, In[T] matrix, bint adjoint):
     reserve(s, matrix.shape[0])
     n, step, upper, lower = s.n, s.step, s.upper, s.lower
     values = matrix.data
@@ -104,7 +115,7 @@ cdef void decompose(State& s, In[T] matrix, bint adjoint):
         row[k] = pivot
 
 # Solves for the `count` right-hand sides in s.strip, whose first `zeros` rows are zero.
-cdef void substitute(State& s, int64_t count, int64_t zeros):
+cdef void substitute(Factors& s, int64_t count, int64_t zeros):
     for i in range(zeros, s.n):
         subtract(s.strip + i * STRIP, count, s.lower + zeros * s.step + i, s.step,
                  s.strip + zeros * STRIP, STRIP, i - zeros)

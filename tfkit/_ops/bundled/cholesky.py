@@ -31,7 +31,7 @@ NATIVE = """
 from libc.math cimport NAN, sqrt
 
 # Leaves the transposed factor in s.upper. Returns whether the matrix is positive definite.
-cdef bint factor(State& s, const T* matrix):
+cdef bint factor(Factors& s, const T* matrix):
     n, step, upper = s.n, s.step, s.upper
     for k in range(n):
         row, first = upper + k * step, k - k % ALIGN
@@ -46,16 +46,22 @@ cdef bint factor(State& s, const T* matrix):
             row[j] /= pivot
     return True
 
+cdef void lower_factor(Factors& s, In[T] matrix, Out[T] output):
+    n, lower = matrix.shape[0], output.data
+    reserve(s, n)
+    is_definite = factor(s, matrix.data)
+    output.zero()
+    for i in range(n):
+        for j in range(i + 1):
+            lower[i * n + j] = s.upper[j * s.step + i] if is_definite else <T>NAN
+
 cdef void invoke(State& state, In[T] input, Out[T] output):
     if output.size == 0:
         return
-    n = input.shape[-1]
-    reserve(state, n)
-    output.zero()
-    for start in range(0, output.size, n * n):
-        is_definite, lower = factor(state, input.data + start), output.data + start
-        for i in range(n):
-            for j in range(i + 1):
-                lower[i * n + j] = state.upper[j * state.step + i] if is_definite else <T>NAN
+    matrices, factors = input.batches(2), output.batches(2)
+    count, batch = share_out(state, matrices), matrices.shape[0]
+    for k in prange(count, use_threads_if=count > 1):
+        for b in range(k * batch // count, (k + 1) * batch // count):
+            lower_factor(state.parts[k], matrices.row(b), factors.row(b))
 """
 cholesky.register_native(ROWS + NATIVE)
