@@ -226,6 +226,12 @@ def test_a_bundle_with_a_bundle_in_it(tmp_path):
     assert [changed.index(each) % 16 for each in (absolute, negative)] == [0, 0]
 
 
+def test_a_bundle_with_a_nameless_file_is_refused(tmp_path):
+    (tmp_path / "m.task").write_bytes(zipped({"@@@": b"hi"}).replace(b"@@@", b"\0@@"))
+    with pytest.raises(tfkit.Error, match="has no name"):
+        tfkit.load(tmp_path / "m.task")
+
+
 def test_a_bundle_that_unpacks_to_far_more_is_refused(tmp_path):
     with zipfile.ZipFile(
         tmp_path / "m.task", "w", zipfile.ZIP_DEFLATED, compresslevel=1

@@ -18,6 +18,8 @@ _DAMAGE = zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError, Value
 def open_archive(stream: IO[bytes]) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(stream) as archive:
+            if not all(archive.namelist()):  # zipfile fails on such a member with an IndexError
+                raise FormatError("one of its files has no name")
             yield archive
     except FormatError:
         raise
