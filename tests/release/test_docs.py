@@ -46,7 +46,7 @@ def test_the_site_has_every_public_name_and_notices_broken_links(tmp_path):
     (tmp_path / "README.md").write_text((ROOT / "README.md").read_text() + broken)
     command = [sys.executable, "-m", "sphinx", "--quiet", "--fail-on-warning", "docs", "site"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
-    warnings = [line for line in done.stderr.splitlines() if "WARNING" in line or "ERROR" in line]
+    warnings = [line for line in done.stderr.splitlines() if re.search(": (WARNING|ERROR)", line)]
     assert done.returncode == 1 and len(warnings) == 2, done.stderr
     assert "nowhere" in warnings[0] and "nothing" in warnings[1]
 

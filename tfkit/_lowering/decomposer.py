@@ -117,16 +117,11 @@ def _next_step(name: str, users: Op | None) -> str:
         return CALLBACK_REMEDY
     if users is not None and users._is_new:
         return "give the op a decomposition, with its decompose() or register_decomposition"
+    write = f"write one with tfkit.get_op({name!r}).register_decomposition"
     if registry.bundled_op(name):
-        return (
-            "tfkit has no decomposition for it, but has a kernel; lower the rest with --partial, "
-            "and put this op in a library with `tfkit build`"
-        )
+        return f"tfkit has no decomposition for it; ship its kernel with `tfkit build`, or {write}"
     if registry.tensorflow_spec(name):
-        return (
-            f"tfkit has no decomposition for it; write one with "
-            f"tfkit.get_op({name!r}).register_decomposition, or move the op out of the model"
-        )
+        return f"tfkit has no decomposition for it; {write}, or move the op out of the model"
     return "define it with tfkit.op, and give it a decomposition with register_decomposition"
 
 
