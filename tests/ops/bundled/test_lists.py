@@ -8,7 +8,7 @@ from ops.bundled.comparing import generators, pick
 from ops.bundled.programs import Program
 from ops.tools import convert, runner
 from packaging.version import Version
-from support import run_python
+from support import is_catalogues_release, run_python
 
 import tfkit
 
@@ -97,6 +97,7 @@ class RandomList:
         self.add(f"TensorList{name}", [old, *map(np.asarray, inputs)], outputs, **attrs)
 
 
+@pytest.mark.skipif(not is_catalogues_release(), reason="TensorFlow's own scatter may crash here")
 def test_random_programs():
     finished = 0
     for rng in generators(400):

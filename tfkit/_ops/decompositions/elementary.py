@@ -51,7 +51,8 @@ def asin(x: Tensor) -> Tensor:
 @decomposes("Acos")
 @elementwise
 def acos(x: Tensor) -> Tensor:
-    return 2 * atan(tf.sqrt((1 - x) / (1 + x)))
+    y = 2 * atan(tf.sqrt((1 - x) / (1 + x)))
+    return tf.where(tf.equal(x, -1), math.pi, y)  # an older XNNPACK's root of infinity is NaN
 
 
 @decomposes("Expm1")
