@@ -74,7 +74,7 @@ def test_a_full_disk_and_then_a_kill_lose_nothing(saved, tmp_path):
         """,
         tmp_path / "warm.so",
         cwd=tmp_path,
-        env={"PYTHONPATH": f"{ROOT}:{ROOT / 'tests'}"},
+        env={"PYTHONPATH": str(ROOT / "tests")},
         check=False,
     )
     assert (done.stdout, done.returncode) == ("refused\n", -signal.SIGKILL), done.stderr

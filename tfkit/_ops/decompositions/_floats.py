@@ -86,7 +86,7 @@ def fitted(
 
     The fit keeps the error small relative to the function, or else when multiplied by `weight`.
     """
-    points = Chebyshev.basis(8 * degree, interval).roots().astype(float).tolist()
+    points = Chebyshev.basis(8 * degree, interval).roots().real.tolist()
     values = np.array([function(point) for point in points])
     weights = 1 / values if weight is None else [weight(point) for point in points]
     polynomial = Polynomial.fit(points, values, degree, interval, w=weights)
