@@ -94,7 +94,6 @@ def _show_one_op(tf: Any) -> bool:
 
 def _show_a_stuck_model() -> bool:
     import keras
-    from ai_edge_litert.interpreter import Interpreter
 
     lstm = keras.Sequential([keras.Input((None, 8), name="x"), keras.layers.LSTM(16)])
     x = np.random.default_rng(0).normal(size=(3, 20, 8)).astype(np.float32)
@@ -103,19 +102,31 @@ def _show_a_stuck_model() -> bool:
         with warnings.catch_warnings(action="ignore"):  # it would advise lowering the file
             tfkit.save(lstm, stuck)
         tfkit.lower(stuck, lowered)
-        with without_chatter():
-            (y,) = Interpreter(str(lowered)).get_signature_runner()(x=x).values()
-        before, after = (
-            str(sum(op.nodes for op in tfkit.load(path).missing_ops())) for path in (stuck, lowered)
-        )
-    error = float(np.abs(y - lstm(x).numpy()).max())
-    rows: list[list[Entry]] = [
-        ["as converted", before, "it can't run"],
-        ["after `tfkit lower`", after, _verdict(error)],
-    ]
+        files = {"as converted": stuck, "after `tfkit lower`": lowered}
+        errors = {path: _error_in_litert(path, x, lstm(x).numpy()) for path in files.values()}
+        rows: list[list[Entry]] = [
+            [
+                label,
+                str(sum(op.nodes for op in tfkit.load(path).missing_ops())),
+                "it can't run" if errors[path] == np.inf else _verdict(errors[path]),
+            ]
+            for label, path in files.items()
+        ]
     table = Table(["file", "nodes that LiteRT lacks", "stock LiteRT agrees with Keras"], rows)
     print(to_text(Card("A stuck model, made to run", [table], "an LSTM of any batch and length")))
-    return error < TOLERANCE
+    return errors[lowered] < TOLERANCE
+
+
+def _error_in_litert(path: Path, x: Any, expected: Any) -> float:
+    """Infinity if the stock interpreter can't run the file."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    try:
+        with without_chatter():
+            (y,) = Interpreter(str(path)).get_signature_runner()(x=x).values()
+    except RuntimeError:
+        return np.inf
+    return float(np.abs(y - expected).max())
 
 
 def _progress(message: str) -> None:
