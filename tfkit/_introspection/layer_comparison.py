@@ -60,6 +60,10 @@ class LayerComparison(Drawn):
         return Card(self.name, [Fields(pairs), *reason], ", ".join(self.ops))
 
 
+def _because(layer: LayerComparison) -> str:
+    return f": {layer.reason}" if layer.reason else ""
+
+
 @dataclass(frozen=True)
 class LayerFindings:
     layers: Sequence[LayerComparison] = ()
@@ -77,14 +81,13 @@ class LayerFindings:
         if not (culprit := self.culprit(outputs_agree)):
             return [Text("No layer is to blame.", "good" if outputs_agree else "warn")]
         if not bad:
-            reason = next(
-                (f": {e.reason}" for e in self.layers if e.name == culprit and e.reason), ""
-            )
+            reason = _because(next(each for each in self.layers if each.name == culprit))
             return [Text(f"No layer stands out; {culprit} adds the most error{reason}.", "warn")]
         parts: list[Part] = [Text(f"The culprit is {culprit}.", "bad")]
         for each in bad:
-            reason = f": {each.reason}" if each.reason else ""
-            parts.append(Text(f"{each.name} adds an error of {each.own_error:.2g}{reason}."))
+            parts.append(
+                Text(f"{each.name} adds an error of {each.own_error:.2g}{_because(each)}.")
+            )
         if self.remedy:
             parts += [Text("To keep them in float, save the model again:"), Code(self.remedy)]
         return parts

@@ -34,7 +34,6 @@ class Measurements(NamedTuple):
     layers: list[Measured]
     keep_float: list[str]
     quantize: str | None  # as tfkit.save takes it
-    narrow: int  # which of the two models that is
     notes: list[str]
 
 
@@ -264,4 +263,4 @@ class LayerMeter:
         modes = {"integer": "int8" if self._is_int8 else "dynamic", "float16": "float16"}
         quantize, bad = modes.get(narrow.precision), {each.name for each in layers if each.is_bad}
         keep_float = self._keep_float(bad) if quantize and bad else []
-        return Measurements(layers, keep_float, quantize, self._narrow, notes)
+        return Measurements(layers, keep_float, quantize, notes)

@@ -148,7 +148,7 @@ class CompiledBody:
         spec, reference = self._source.spec, self._reference
         if len(self._built) == _MOST_INSTANCES:
             raise BuildError(f"{spec.name} has been compiled {_MOST_INSTANCES} times already")
-        self._source.text([instance])  # a prebuilt kernel needs this too, so it is not "compiling"
+        _ = self._source.translation  # a prebuilt kernel needs this too, so it is not "compiling"
         news = f"Compiling {spec.name} for {instance.describe(spec)} ...\n"
         (progress := threading.Timer(_QUIET_SECONDS, sys.stdout.write, [news])).start()
         try:

@@ -82,7 +82,7 @@ class KernelSource:
             raise self._explained(error.output, instances[0]) from None
 
     def text(self, instances: Sequence[Instance]) -> str:
-        includes, code = self._translation
+        includes, code = self.translation
         dtypes = [*map(dict, dict.fromkeys(each.types for each in instances))]
         has_constants = "tmp_global" in code  # which threads share
         lines = [
@@ -131,7 +131,7 @@ class KernelSource:
         yield "    return true;\n  }"
 
     @functools.cached_property
-    def _translation(self) -> tuple[str, str]:
+    def translation(self) -> tuple[str, str]:
         if importlib.util.find_spec("pythran") is None:
             raise BuildError("compile() needs Pythran: pip install 'pythran>=0.19,<0.20'")
         places = map(str, self.module.places)
